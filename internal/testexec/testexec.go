@@ -1,0 +1,37 @@
+// Package testexec lets a test start its own binary again, natively or under
+// the emulator that is running it.
+package testexec
+
+import (
+	"context"
+	"os"
+	"os/exec"
+)
+
+// Emulator returns the program named by HUDDLE_TEST_EXEC, which runs foreign
+// test binaries, or "" when the tests run natively.
+func Emulator() string { return os.Getenv("HUDDLE_TEST_EXEC") }
+
+// Argv returns the command line that runs this binary with args.
+func Argv(args ...string) []string {
+	self, err := os.Executable()
+	if err != nil {
+		self = os.Args[0]
+	}
+	argv := append([]string{self}, args...)
+	if emulator := Emulator(); emulator != "" {
+		argv = append([]string{emulator}, argv...)
+	}
+	return argv
+}
+
+// Command returns a command that runs this binary with args, and with env
+// added to its environment. It is killed when ctx ends.
+func Command(ctx context.Context, env []string, args ...string) *exec.Cmd {
+	argv := Argv(args...)
+	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
+	// The race runtime would otherwise sleep for a second before each exit.
+	cmd.Env = append(os.Environ(), "GORACE=atexit_sleep_ms=0")
+	cmd.Env = append(cmd.Env, env...)
+	return cmd
+}
