@@ -1,0 +1,3 @@
+package kernel
+
+func vectorLevels() []*level { return nil }

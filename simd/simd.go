@@ -1,0 +1,70 @@
+// Package simd reduces and converts slices of numbers with vector instructions:
+// AVX2 on amd64, NEON on arm64, and plain Go elsewhere.
+//
+// A result depends only on the operands and their order, never on the
+// instruction set, the length or the alignment. Calls are safe from several
+// goroutines at once, as long as none writes what another reads or writes.
+package simd
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/huddle/huddle/internal/kernel"
+)
+
+// Reduce combines srcs element by element, from left to right:
+//
+//	dst[i] = (srcs[0][i] op srcs[1][i]) op srcs[2][i] ...
+//
+// [Float16] and [BFloat16] accumulate in float32 and round once, to nearest
+// even. [Mean] divides the sum by len(srcs) before that rounding. The sign and
+// payload of a NaN result are unspecified.
+//
+// There must be at least one source, and each must be as long as dst. dst may
+// be one of srcs but must not otherwise overlap them. When Reduce returns an
+// error, dst is unchanged. With up to 64 sources it does not allocate.
+func Reduce[T Number](op Op, dst []T, srcs ...[]T) error {
+	t := kernel.TypeOf[T]()
+	if err := kernel.Check(t, kernel.Op(op)); err != nil {
+		return fmt.Errorf("simd: reduce: %w", err)
+	}
+	if len(srcs) == 0 {
+		return errors.New("simd: reduce: no sources; pass at least one")
+	}
+	for i, src := range srcs {
+		if len(src) != len(dst) {
+			return fmt.Errorf("simd: reduce: source %d has %d elements and dst has %d; the lengths must be equal",
+				i, len(src), len(dst))
+		}
+		if overlapInPart(dst, src) {
+			return fmt.Errorf("simd: reduce: dst overlaps part of source %d; pass the same slice or a separate one", i)
+		}
+	}
+	reduce(t, kernel.Op(op), dst, srcs)
+	return nil
+}
+
+// Convert sets dst[i] to the value of src[i], rounded once, to nearest even.
+// Subnormals are kept, a value too large for D becomes an infinity, and a NaN
+// stays a NaN.
+//
+// The lengths must be equal. The slices may be exactly the same memory but must
+// not otherwise overlap. When Convert returns an error, dst is unchanged.
+func Convert[D, S Float](dst []D, src []S) error {
+	if len(src) != len(dst) {
+		return fmt.Errorf("simd: convert: src has %d elements and dst has %d; the lengths must be equal", len(src), len(dst))
+	}
+	if overlapInPart(dst, src) {
+		return errors.New("simd: convert: dst overlaps part of src; pass a separate slice")
+	}
+	kernel.Convert(kernel.TypeOf[D](), address(dst), kernel.TypeOf[S](), address(src), len(dst))
+	return nil
+}
+
+// Level returns the kernels in use: "avx2", "neon" or "generic".
+//
+// It is the best that the CPU can run, unless the program was built with the
+// purego tag or started with HUDDLE_SIMD=generic. A value of HUDDLE_SIMD that
+// names no level the CPU can run is ignored.
+func Level() string { return kernel.Level() }
