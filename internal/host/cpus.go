@@ -1,0 +1,136 @@
+// Package host reports facts about the machine: the CPUs this process may
+// use, the sizes of their caches, and the limits on its memory. Where the
+// system does not tell, it falls back on defaults and never fails.
+package host
+
+import (
+	"encoding/binary"
+	"fmt"
+	"io/fs"
+	"math"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// CPUs is the processor time open to a process.
+type CPUs struct {
+	Allowed []int   // the affinity mask, ascending
+	Quota   float64 // the tightest cgroup quota, in CPUs; 0 is none
+	Group   uint64  // identifies the cgroup that sets Quota; processes with equal Groups share it
+}
+
+// ReadCPUs returns the CPUs of this process.
+func ReadCPUs() CPUs {
+	c := CPUs{Allowed: affinity()}
+	if len(c.Allowed) == 0 {
+		for cpu := range runtime.NumCPU() {
+			c.Allowed = append(c.Allowed, cpu)
+		}
+	}
+	var dir string
+	if c.Quota, dir = cpuQuota(system); c.Quota > 0 {
+		c.Group = inode(dir)
+	}
+	return c
+}
+
+// Usable returns how many threads can run without pause, at least 1. A
+// fraction of a CPU does not count: a thread spinning on it is throttled.
+func (c CPUs) Usable() int {
+	n := len(c.Allowed)
+	if c.Quota > 0 && c.Quota < float64(n) {
+		n = int(c.Quota)
+	}
+	return max(n, 1)
+}
+
+// Union returns what several processes have between them. Masks are merged,
+// and the quotas of different cgroups add up.
+func Union(all []CPUs) CPUs {
+	var union CPUs
+	var unmetered []int
+	counted := map[uint64]bool{}
+	for _, c := range all {
+		union.Allowed = append(union.Allowed, c.Allowed...)
+		if c.Quota == 0 {
+			unmetered = append(unmetered, c.Allowed...)
+		} else if !counted[c.Group] {
+			counted[c.Group] = true
+			union.Quota += c.Quota
+		}
+	}
+	union.Allowed = distinct(union.Allowed)
+	if union.Quota > 0 {
+		union.Quota += float64(len(distinct(unmetered)))
+	}
+	return union
+}
+
+func distinct(cpus []int) []int {
+	slices.Sort(cpus)
+	return slices.Compact(cpus)
+}
+
+// The encoding is the quota, the group, and the mask as a bitmap.
+const (
+	encodedHead = 16
+	encodedMax  = 512
+)
+
+// Encode returns c in at most 512 bytes. CPUs numbered 3968 and up are left out.
+func (c CPUs) Encode() []byte {
+	b := make([]byte, encodedMax)
+	binary.LittleEndian.PutUint64(b, math.Float64bits(c.Quota))
+	binary.LittleEndian.PutUint64(b[8:], c.Group)
+	end := encodedHead
+	for _, cpu := range c.Allowed {
+		if at := encodedHead + cpu/8; cpu >= 0 && at < encodedMax {
+			b[at] |= 1 << (cpu % 8)
+			end = max(end, at+1)
+		}
+	}
+	return b[:end]
+}
+
+// DecodeCPUs undoes Encode.
+func DecodeCPUs(b []byte) (CPUs, error) {
+	if len(b) < encodedHead || len(b) > encodedMax {
+		return CPUs{}, fmt.Errorf("host: a CPU description of %d bytes is damaged", len(b))
+	}
+	c := CPUs{
+		Quota: math.Float64frombits(binary.LittleEndian.Uint64(b)),
+		Group: binary.LittleEndian.Uint64(b[8:]),
+	}
+	if c.Quota < 0 || math.IsNaN(c.Quota) || math.IsInf(c.Quota, 0) {
+		return CPUs{}, fmt.Errorf("host: a CPU description with a quota of %v is damaged", c.Quota)
+	}
+	mask := b[encodedHead:]
+	for cpu := range 8 * len(mask) {
+		if mask[cpu/8]&(1<<(cpu%8)) != 0 {
+			c.Allowed = append(c.Allowed, cpu)
+		}
+	}
+	return c, nil
+}
+
+// cpuQuota returns the tightest quota over this process, and the directory
+// that sets it. Of equal quotas the outermost wins, since more processes share it.
+func cpuQuota(sys fs.FS) (quota float64, dir string) {
+	for _, g := range cgroups(sys, "cpu") {
+		runs, period, _ := strings.Cut(readText(sys, g.dir+"/cpu.max"), " ")
+		if g.v1 {
+			runs, period = readText(sys, g.dir+"/cpu.cfs_quota_us"), readText(sys, g.dir+"/cpu.cfs_period_us")
+		}
+		r, _ := strconv.ParseInt(runs, 10, 64) // "max" and -1 both mean none
+		p, _ := strconv.ParseInt(period, 10, 64)
+		if r <= 0 || p <= 0 {
+			continue
+		}
+		if q := float64(r) / float64(p); quota == 0 || q <= quota {
+			quota, dir = q, g.dir
+		}
+	}
+	return quota, dir
+}

@@ -1,0 +1,137 @@
+package meet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const (
+	// Pauses between attempts while nobody answers at the address.
+	firstPause, lastPause = 100 * time.Microsecond, 20 * time.Millisecond
+	// Deadlines this close together count as the same one.
+	sameDeadline = 20 * time.Millisecond
+)
+
+// errRetry means that there is no meeting to join yet, or not any more.
+var errRetry = errors.New("nobody answers")
+
+func meet(ctx context.Context, cfg Config, create createFunc) ([]*os.File, error) {
+	if ctx.Err() != nil {
+		return nil, expired(ctx, others(cfg))
+	}
+	if cfg.Size == 1 {
+		return newServer(cfg).handOut(ctx, create)
+	}
+	addr, err := resolve(cfg)
+	if err != nil {
+		return nil, err
+	}
+	defer addr.close()
+	for pause := firstPause; ; pause = min(2*pause, lastPause) {
+		files, err := attempt(ctx, cfg, addr, create)
+		if !errors.Is(err, errRetry) {
+			return files, preferExpiry(ctx, err)
+		}
+		if !sleep(ctx, pause) {
+			return nil, unanswered(ctx, cfg)
+		}
+	}
+}
+
+// attempt serves the meeting if the address is free, and otherwise visits it.
+func attempt(ctx context.Context, cfg Config, addr *address, create createFunc) ([]*os.File, error) {
+	l, err := addr.listen()
+	if err == nil {
+		return newServer(cfg).serve(ctx, l, create)
+	}
+	if !errors.Is(err, errTaken) {
+		return nil, fmt.Errorf("cannot listen at %s: %w", addr, err)
+	}
+	c, err := addr.dial()
+	if err != nil {
+		return nil, fmt.Errorf("cannot connect to %s: %w", addr, err)
+	}
+	defer c.close()
+	return visit(ctx, cfg, c)
+}
+
+// preferExpiry gives ranks with one deadline the same error, whichever of
+// their timers fires first.
+func preferExpiry(ctx context.Context, err error) error {
+	e, ok := errors.AsType[*Error](err)
+	if !ok || e.Kind != Aborted || len(e.Absent) == 0 {
+		return err
+	}
+	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) < sameDeadline {
+		<-ctx.Done()
+	}
+	if ctx.Err() != nil {
+		return expired(ctx, e.Absent)
+	}
+	return err
+}
+
+func expired(ctx context.Context, absent []int) *Error {
+	err := ctx.Err()
+	switch {
+	case len(absent) == 1:
+		err = fmt.Errorf("%s has not arrived: %w", nameRanks(absent), err)
+	case len(absent) > 1:
+		err = fmt.Errorf("%s have not arrived: %w", nameRanks(absent), err)
+	}
+	return &Error{Kind: Expired, Ranks: absent, Absent: absent, Err: err}
+}
+
+// unanswered is the expiry of a rank that was never admitted, and so knows of
+// nobody else.
+func unanswered(ctx context.Context, cfg Config) *Error {
+	e := expired(ctx, others(cfg))
+	e.Err = fmt.Errorf("no word from %s; the process that holds the job's name may be stopped: %w", nameRanks(e.Ranks), ctx.Err())
+	return e
+}
+
+func lost(rank int, absent []int) *Error {
+	return &Error{Kind: Lost, Ranks: []int{rank}, Absent: absent, Err: fmt.Errorf("rank %d died while the ranks were meeting", rank)}
+}
+
+func others(cfg Config) []int {
+	var ranks []int
+	for rank := range cfg.Size {
+		if rank != cfg.Rank {
+			ranks = append(ranks, rank)
+		}
+	}
+	return ranks
+}
+
+// nameRanks returns "rank 2", "ranks 2 and 3", or the start of a long list.
+func nameRanks(ranks []int) string {
+	const most = 16
+	var words []string
+	for _, rank := range ranks[:min(len(ranks), most)] {
+		words = append(words, strconv.Itoa(rank))
+	}
+	if len(ranks) > most {
+		words = append(words, fmt.Sprintf("%d more", len(ranks)-most))
+	}
+	last := len(words) - 1
+	if last < 1 {
+		return "rank " + strings.Join(words, "")
+	}
+	return "ranks " + strings.Join(words[:last], ", ") + " and " + words[last]
+}
+
+// sleep reports whether d passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return ctx.Err() == nil
+	case <-ctx.Done():
+		return false
+	}
+}
