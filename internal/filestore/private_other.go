@@ -1,0 +1,8 @@
+//go:build !unix
+
+package filestore
+
+import "os"
+
+// makePrivate leaves the file with the access rules of its directory.
+func makePrivate(*os.File, os.FileInfo) error { return nil }
