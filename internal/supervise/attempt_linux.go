@@ -1,0 +1,231 @@
+package supervise
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// attempt is one launch of all the ranks. Its fields belong to the goroutine in
+// run, which never writes output itself: a stalled reader must not keep a job
+// from being stopped.
+type attempt struct {
+	*supervisor
+	restart int
+	name    string
+
+	ranks   []*process
+	exits   chan exit     // a rank's first process has ended
+	gone    chan struct{} // and so has the rest of its process group
+	notices chan string
+	tasks   sync.WaitGroup // output, and calls of Lost
+
+	failed    []exit   // ranks that failed before they were told to stop
+	interrupt *Failure // why the job was ended from outside; it is then not restarted
+	stopping  bool
+
+	settled, graceOver <-chan time.Time
+}
+
+func newAttempt(s *supervisor, restart int) *attempt {
+	a := &attempt{
+		supervisor: s,
+		restart:    restart,
+		name:       s.Name,
+		exits:      make(chan exit),
+		gone:       make(chan struct{}),
+		notices:    make(chan string, s.Size+2), // one a rank, a restart and a kill
+	}
+	if restart > 0 {
+		a.name = fmt.Sprintf("%s-restart%d", s.Name, restart)
+	}
+	a.tasks.Go(func() {
+		own := &stream{console: s.console, dst: s.Stderr, prefix: "huddle: "}
+		for text := range a.notices {
+			own.emit([]byte(text))
+		}
+	})
+	return a
+}
+
+func (a *attempt) notice(format string, args ...any) {
+	a.notices <- fmt.Sprintf(format+"\n", args...)
+}
+
+func (a *attempt) run(ctx context.Context) *Failure {
+	a.start(ctx)
+	a.watch(ctx)
+	close(a.notices)
+	a.flush(ctx)
+	if !a.doomed() {
+		return a.interrupt
+	}
+	culprit := blame(a.failed)
+	return &Failure{culprit.rank, culprit.status(), errors.New(culprit.String())}
+}
+
+// doomed reports whether too many ranks have failed.
+func (a *attempt) doomed() bool { return a.Size-len(a.failed) < a.Min }
+
+func (a *attempt) start(ctx context.Context) {
+	for rank := 0; rank < a.Size && ctx.Err() == nil; rank++ {
+		cmd := exec.Command(a.Argv[0], a.Argv[1:]...)
+		cmd.Env = a.environ(a.name, a.restart, rank)
+		if rank == 0 && !isTerminal(os.Stdin) { // a background process group may not read a terminal
+			cmd.Stdin = os.Stdin
+		}
+		var cpus []int
+		if a.Bind {
+			cpus = a.places[rank]
+		}
+		p, err := startProcess(cmd, cpus)
+		if err != nil {
+			status := statusCannotRun
+			if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
+				status = statusNotFound
+			}
+			a.end(&Failure{rank, status, fmt.Errorf("cannot start rank %d: %w", rank, err)}, unix.SIGTERM)
+			return
+		}
+		a.ranks = append(a.ranks, p)
+		stdout, stderr := a.streams(rank)
+		a.tasks.Go(func() { stdout.carry(p.stdout) })
+		a.tasks.Go(func() { stderr.carry(p.stderr) })
+		go func() {
+			state := p.wait()
+			a.exits <- exit{rank: rank, state: state, when: time.Now(), stderr: stderr}
+			p.sweep(a.Grace)
+			a.gone <- struct{}{}
+		}()
+	}
+	if ctx.Err() != nil {
+		a.end(cancelled(ctx), unix.SIGTERM)
+	}
+}
+
+// watch returns once every process of every rank has ended.
+func (a *attempt) watch(ctx context.Context) {
+	lostCtx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	done, closed := ctx.Done(), a.console.closed
+	for left := len(a.ranks); left > 0; {
+		select {
+		case e := <-a.exits:
+			a.exited(lostCtx, e)
+		case <-a.gone:
+			left--
+		case sig := <-a.signals:
+			a.relay(sig.(unix.Signal))
+		case <-done:
+			done = nil
+			a.end(cancelled(ctx), unix.SIGTERM)
+		case <-closed:
+			closed = nil
+			a.end(a.console.failure(), unix.SIGTERM)
+		case <-a.settled:
+			a.stop(unix.SIGTERM)
+		case <-a.graceOver:
+			a.signalAll(unix.SIGKILL)
+			a.notice("killing the ranks that have not stopped after %v", a.Grace)
+		}
+	}
+}
+
+func (a *attempt) exited(ctx context.Context, e exit) {
+	if a.stopping || e.status() == 0 {
+		return
+	}
+	a.failed = append(a.failed, e)
+	switch {
+	case !a.doomed():
+		a.notice("%v; carrying on with %d of %d ranks", e, a.Size-len(a.failed), a.Size)
+		if a.Lost != nil {
+			a.tasks.Go(func() { a.Lost(ctx, a.name, e.rank) })
+		}
+	case e.state.Signaled():
+		a.stop(unix.SIGTERM)
+	case a.settled == nil:
+		a.settled = time.After(settle)
+	}
+}
+
+// relay acts on a signal sent to this process.
+func (a *attempt) relay(sig unix.Signal) {
+	switch {
+	case sig == unix.SIGUSR1, sig == unix.SIGUSR2, sig == unix.SIGCONT:
+		a.signalAll(sig)
+	case sig == unix.SIGTSTP:
+		a.signalAll(sig)
+		_ = unix.Kill(os.Getpid(), unix.SIGSTOP) // a process may always signal itself
+	case sig == unix.SIGINT && a.interrupt != nil: // the second Ctrl-C
+		a.signalAll(unix.SIGKILL)
+	default:
+		a.end(&Failure{NoRank, statusSignal + int(sig), fmt.Errorf("the job was stopped by %s", signalName(sig))}, sig)
+	}
+}
+
+// end stops the job for good, for a reason other than a rank's exit.
+func (a *attempt) end(why *Failure, sig unix.Signal) {
+	if a.interrupt == nil {
+		a.interrupt = why
+	}
+	a.stop(sig)
+}
+
+// stop asks the ranks to end, once, and starts their period of grace.
+func (a *attempt) stop(sig unix.Signal) {
+	if a.stopping {
+		return
+	}
+	a.stopping = true
+	for _, p := range a.ranks {
+		p.askToStop(sig)
+	}
+	a.graceOver = time.After(a.Grace)
+}
+
+func (a *attempt) signalAll(sig unix.Signal) {
+	for _, p := range a.ranks {
+		p.signal(sig)
+	}
+}
+
+// flush waits until the ranks' last output is written. Once the job has been
+// interrupted, it gives up on a reader that has stalled.
+func (a *attempt) flush(ctx context.Context) {
+	flushed := make(chan struct{})
+	go func() {
+		a.tasks.Wait()
+		close(flushed)
+	}()
+	for a.interrupt == nil {
+		select {
+		case <-flushed:
+			return
+		case sig := <-a.signals:
+			a.relay(sig.(unix.Signal))
+		case <-ctx.Done():
+			a.interrupt = cancelled(ctx)
+		}
+	}
+	select {
+	case <-flushed:
+	case <-time.After(time.Second):
+		a.console.muted.Store(true)
+	}
+}
+
+func cancelled(ctx context.Context) *Failure {
+	cause := context.Cause(ctx)
+	if errors.Is(cause, errTimeLimit) {
+		return &Failure{NoRank, statusTimeLimit, cause}
+	}
+	return &Failure{NoRank, statusFailed, fmt.Errorf("the job was stopped: %w", cause)}
+}

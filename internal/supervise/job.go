@@ -1,0 +1,57 @@
+// Package supervise starts the processes of a job, carries their output, and
+// sees to it that they end together. It knows nothing of collectives: a rank is
+// any program.
+package supervise
+
+import (
+	"context"
+	"io"
+	"time"
+)
+
+// Job describes what to run. Every field is final: defaults and validation are
+// the caller's.
+type Job struct {
+	Argv      []string // the program and its arguments
+	Env       []string // the ranks' environment, before their own variables
+	Name      string
+	Size      int
+	Min       int // an attempt fails once fewer ranks than this are running or have succeeded
+	Restarts  int
+	Bind      bool
+	CPUs      int           // shared out as GOMAXPROCS
+	Grace     time.Duration // between asking a rank to stop and killing it
+	TimeLimit time.Duration // for all attempts together; 0 is none
+
+	Stdout, Stderr io.Writer
+	Prefix         bool
+	Show           []int // ranks whose output reaches Stdout and Stderr; empty is all
+	LogDir         string
+
+	// Symptoms are phrases that a rank prints on standard error when it fails
+	// only because another did.
+	Symptoms []string
+
+	// Lost, if set, runs in a goroutine of its own for each rank that the job
+	// carries on without. It must return when ctx ends with the attempt.
+	Lost func(ctx context.Context, name string, rank int)
+}
+
+// Failure says why a job did not succeed.
+type Failure struct {
+	Rank   int // the rank at fault, or NoRank
+	Status int // what a shell would put in $?
+	Err    error
+}
+
+// NoRank is the Rank of a Failure that came from outside the job.
+const NoRank = -1
+
+// Exit statuses, as the shell and timeout(1) use them.
+const (
+	statusFailed    = 1
+	statusTimeLimit = 124
+	statusCannotRun = 126
+	statusNotFound  = 127
+	statusSignal    = 128 // plus the signal's number
+)

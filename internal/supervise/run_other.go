@@ -1,0 +1,14 @@
+//go:build !linux
+
+package supervise
+
+import (
+	"context"
+	"errors"
+	"fmt"
+)
+
+// Run fails: supervision relies on Linux.
+func Run(context.Context, Job) *Failure {
+	return &Failure{NoRank, statusFailed, fmt.Errorf("process ranks need Linux: %w", errors.ErrUnsupported)}
+}
