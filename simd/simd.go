@@ -23,7 +23,7 @@ import (
 //
 // There must be at least one source, and each must be as long as dst. dst may
 // be one of srcs but must not otherwise overlap them. When Reduce returns an
-// error, dst is unchanged. With up to 64 sources it does not allocate.
+// error, dst is unchanged. A call on up to 64 reused sources allocates nothing.
 func Reduce[T Number](op Op, dst []T, srcs ...[]T) error {
 	t := kernel.TypeOf[T]()
 	if err := kernel.Check(t, kernel.Op(op)); err != nil {

@@ -8,7 +8,7 @@
 // computed has all its bits set.
 package kernel
 
-//go:generate go run -C ../../simd/_gen . -out ../../internal/kernel
+//go:generate go run -C ../../simd/_gen . -dir ../../internal/kernel
 
 import (
 	"unsafe"
@@ -101,10 +101,13 @@ func reduceStep(t Type, op Op, dsts, srcs []unsafe.Pointer, off, end, by int) {
 // nearest even. dst may be src if the types have the same size. Between equal
 // types it is a copy.
 func Convert(dt Type, dst unsafe.Pointer, st Type, src unsafe.Pointer, n int) {
+	convert(dt, hide(dst), st, hide(src), n)
+}
+
+func convert(dt Type, dst unsafe.Pointer, st Type, src unsafe.Pointer, n int) {
 	if n == 0 {
 		return
 	}
-	dst, src = hide(dst), hide(src)
 	ds, ss := dt.Size(), st.Size()
 	if dt == st {
 		copy(view[byte](dst, 0, n*ds), view[byte](src, 0, n*ss))

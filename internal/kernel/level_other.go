@@ -1,3 +1,5 @@
+//go:build purego || !(amd64 || arm64)
+
 package kernel
 
 func vectorLevels() []*level { return nil }

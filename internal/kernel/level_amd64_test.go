@@ -1,0 +1,22 @@
+//go:build !purego
+
+package kernel
+
+import "testing"
+
+func TestWithoutF16COnlyFloat16IsGeneric(t *testing.T) {
+	l := withoutFloat16(avx2)
+	forEveryKernel(func(typ Type, op Op) {
+		if op == Mean {
+			return // runs as Sum
+		}
+		if avx2.reduce[typ][op] == nil || (l.reduce[typ][op] == nil) != (typ == Float16) {
+			t.Errorf("%v %v has the wrong kernel", typ, op)
+		}
+	})
+	forEveryConversion(func(dt, st Type) {
+		if avx2.convert[dt][st] == nil || (l.convert[dt][st] == nil) != (dt == Float16 || st == Float16) {
+			t.Errorf("%v to %v has the wrong kernel", st, dt)
+		}
+	})
+}

@@ -1,0 +1,266 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// General registers:
+//
+//	R0, R1  the list of destinations, and its end
+//	R2, R3  the list of sources, and its end
+//	R4, R5  the offset, and its end
+//	R6      walks a list of pointers
+//	R7      the current pointer plus the offset
+//	R8      the divisor
+//	R9      the bytes in this step
+//	R10     scratch
+//
+// Vector i of a step is read into vInput+i. It accumulates in Vi, and in
+// vUpper+i too if it widens.
+const (
+	vUpper    = 4
+	vInput    = 16
+	vTmp0     = 24
+	vTmp1     = 25
+	vOnes     = 28
+	vAbs      = 29
+	vInfinity = 30
+	vScale    = 31
+
+	neonBytes = 16
+)
+
+// neon emits arm64 assembly. This file has the loops; neon_math.go has the
+// arithmetic inside them.
+type neon struct{ bytes.Buffer }
+
+// neonReductions leaves out the 64-bit product: NEON has no such multiply, and
+// building it from 32-bit ones takes more instructions than two scalar MULs.
+func neonReductions() []reduction {
+	return slices.DeleteFunc(reductions(), func(r reduction) bool { return r.op == opProduct && r.element == int64s })
+}
+
+func assembleNEON(all []reduction) ([]byte, error) {
+	n := &neon{}
+	n.WriteString(header + "#include \"textflag.h\"\n")
+	n.partRoutines()
+	for _, r := range all {
+		n.reduction(r)
+	}
+	for _, c := range conversions() {
+		n.conversion(c)
+	}
+	return n.Bytes(), nil
+}
+
+func (n *neon) emit(format string, args ...any) { fmt.Fprintf(n, "\t"+format+"\n", args...) }
+
+func (n *neon) label(name string) { fmt.Fprintf(n, "%s:\n", name) }
+
+func (n *neon) function(name, params string, argBytes int) {
+	fmt.Fprintf(n, "\n// func %s%s\nTEXT ·%[1]s(SB), NOSPLIT, $0-%[3]d\n", name, params, argBytes)
+}
+
+// vectors returns the assembler's list of count registers from first on.
+func vectors(first, count int) string {
+	names := make([]string, count)
+	for i := range names {
+		names[i] = fmt.Sprintf("V%d.B16", first+i)
+	}
+	return "[" + strings.Join(names, ", ") + "]"
+}
+
+// load reads count vectors at pointer into first and on, and advances pointer.
+func (n *neon) load(pointer string, first, count int) {
+	for i := 0; i < count; i += 4 {
+		k := min(4, count-i)
+		n.emit("VLD1.P %d(%s), %s", k*neonBytes, pointer, vectors(first+i, k))
+	}
+}
+
+// store is the reverse of load.
+func (n *neon) store(pointer string, first, count int) {
+	for i := 0; i < count; i += 4 {
+		k := min(4, count-i)
+		n.emit("VST1.P %s, %d(%s)", vectors(first+i, k), k*neonBytes, pointer)
+	}
+}
+
+// partRoutines emits loadPart, which reads R9 bytes (1 to 16) at R7 into
+// vInput, and storePart, which writes them from V0, in two pieces as on amd64.
+func (n *neon) partRoutines() {
+	routine := func(name string, clear bool, move func(pointer, lane string)) {
+		n.function(name, "()", 0)
+		if clear {
+			n.emit("VMOVI $0, V%d.B16", vInput)
+		}
+		n.emit("ADD R9, R7, R10")
+		for i, lane := range []string{"D", "S", "H", "B"} {
+			size := 8 >> i
+			if size > 1 {
+				n.emit("CMP $%d, R9", size)
+				n.emit("BLT below%d", size)
+			}
+			n.emit("SUB $%d, R10", size)
+			move("R7", lane+"[0]")
+			move("R10", lane+"[1]")
+			n.emit("RET")
+			if size > 1 {
+				n.label(fmt.Sprint("below", size))
+			}
+		}
+	}
+	routine("loadPart", true, func(pointer, lane string) { n.emit("VLD1 (%s), V%d.%s", pointer, vInput, lane) })
+	routine("storePart", false, func(pointer, lane string) { n.emit("VST1 V0.%s, (%s)", lane, pointer) })
+}
+
+func (n *neon) reduction(r reduction) {
+	n.function(r.symbol(), reduceParams, 72)
+	n.emit("MOVD dsts_base+0(FP), R0")
+	n.emit("MOVD dsts_len+8(FP), R1")
+	n.emit("ADD R1<<3, R0, R1")
+	n.emit("MOVD srcs_base+24(FP), R2")
+	n.emit("MOVD srcs_len+32(FP), R3")
+	n.emit("ADD R3<<3, R2, R3")
+	n.emit("MOVD off+48(FP), R4")
+	n.emit("MOVD end+56(FP), R5")
+	n.loadConstants(r.element)
+	if r.divides() {
+		n.loadScale(r.lane())
+	}
+
+	for _, count := range r.unrolls() {
+		loop := fmt.Sprint("by", count*neonBytes)
+		n.emit("B %sTest", loop)
+		n.label(loop)
+		n.step(r, loop, count, false)
+		n.emit("MOVD R9, R4")
+		n.label(loop + "Test")
+		n.emit("ADD $%d, R4, R9", count*neonBytes)
+		n.emit("CMP R5, R9")
+		n.emit("BLE %s", loop)
+	}
+
+	n.emit("B partTest")
+	n.label("part")
+	n.emit("MOVD $%d, R10", neonBytes)
+	n.emit("CMP R10, R9")
+	n.emit("CSEL GT, R10, R9, R9")
+	n.step(r, "part", 1, true)
+	n.emit("ADD R9, R4")
+	n.label("partTest")
+	n.emit("SUBS R4, R5, R9")
+	n.emit("BGT part")
+	n.emit("RET")
+}
+
+// step folds count vectors of every source and only then stores them to every
+// destination. If part is set, its one vector has only R9 bytes.
+func (n *neon) step(r reduction, label string, count int, part bool) {
+	next := func() {
+		n.emit("MOVD.P 8(R6), R7")
+		n.emit("ADD R4, R7")
+	}
+	read := func(use func(r reduction, i int)) {
+		next()
+		if part {
+			n.emit("CALL ·loadPart(SB)")
+		} else {
+			n.load("R7", vInput, count)
+		}
+		for i := range count {
+			use(r, i)
+		}
+	}
+
+	n.emit("MOVD R2, R6")
+	if part || r.widens() {
+		read(n.start)
+	} else {
+		next()
+		n.load("R7", 0, count)
+	}
+	n.emit("CMP R3, R6")
+	n.emit("BEQ %sFinish", label)
+	n.label(label + "Fold")
+	read(n.fold)
+	n.emit("CMP R3, R6")
+	n.emit("BNE %sFold", label)
+
+	n.label(label + "Finish")
+	if r.divides() {
+		n.divide(r.element, label, count)
+	}
+	for i := range count {
+		n.finish(r.element, i)
+	}
+
+	n.emit("MOVD R0, R6")
+	n.label(label + "Store")
+	next()
+	if part {
+		n.emit("CALL ·storePart(SB)")
+	} else {
+		n.store("R7", 0, count)
+	}
+	n.emit("CMP R1, R6")
+	n.emit("BNE %sStore", label)
+}
+
+// branchOnDivisor jumps to one if the divisor is 1, to inexact if it is not a
+// power of two, and otherwise falls through.
+func (n *neon) branchOnDivisor(one, inexact string) {
+	n.emit("SUBS $1, R8, R10")
+	n.emit("BEQ %s", one)
+	n.emit("TST R8, R10")
+	n.emit("BNE %s", inexact)
+}
+
+// loadScale fills vScale with the divisor, or with its reciprocal if that is exact.
+func (n *neon) loadScale(lane element) {
+	precision, shape := "S", "S4"
+	if lane == float64s {
+		precision, shape = "D", "D2"
+	}
+	n.emit("MOVD by+64(FP), R8")
+	n.emit("SCVTF%s R8, F%d", precision, vScale)
+	n.branchOnDivisor("scaleReady", "scaleReady")
+	n.emit("FMOV%s $1.0, F%d", precision, vTmp0)
+	n.emit("FDIV%s F%d, F%d, F%[2]d", precision, vScale, vTmp0)
+	n.label("scaleReady")
+	n.emit("VDUP V%d.%s[0], V%[1]d.%[3]s", vScale, precision, shape)
+}
+
+func (n *neon) divide(e element, label string, count int) {
+	apply := func(mnemonic string) {
+		for i := range count {
+			n.binary(mnemonic, e.lane().size, i, i, vScale)
+			if e.widens() {
+				n.binary(mnemonic, e.lane().size, vUpper+i, vUpper+i, vScale)
+			}
+		}
+	}
+	n.branchOnDivisor(label+"Round", label+"Divide")
+	apply("fmul")
+	n.emit("B %sRound", label)
+	n.label(label + "Divide")
+	apply("fdiv")
+	n.label(label + "Round")
+}
+
+func (n *neon) conversion(c conversion) {
+	n.function(c.symbol(), convertParams, 24)
+	n.emit("MOVD dst+0(FP), R0")
+	n.emit("MOVD src+8(FP), R2")
+	n.emit("MOVD n+16(FP), R9")
+	n.loadConstants(c.dst)
+	n.label("loop")
+	n.loadAsFloat32(c, "R2")
+	n.storeFromFloat32(c.dst, "R0")
+	n.emit("SUBS $8, R9")
+	n.emit("BGT loop")
+	n.emit("RET")
+}

@@ -1,0 +1,147 @@
+package main
+
+import "strings"
+
+type kind int
+
+const (
+	signed kind = iota
+	unsigned
+	ieee   // float32 and float64
+	half   // float16
+	bfloat // bfloat16
+)
+
+// An element is a type of package kernel, under the name it has there.
+type element struct {
+	name string
+	kind kind
+	size int
+}
+
+var (
+	int8s   = element{"Int8", signed, 1}
+	int16s  = element{"Int16", signed, 2}
+	int32s  = element{"Int32", signed, 4}
+	int64s  = element{"Int64", signed, 8}
+	uint8s  = element{"Uint8", unsigned, 1}
+	uint16s = element{"Uint16", unsigned, 2}
+	uint32s = element{"Uint32", unsigned, 4}
+	uint64s = element{"Uint64", unsigned, 8}
+
+	float16s  = element{"Float16", half, 2}
+	bfloat16s = element{"BFloat16", bfloat, 2}
+	float32s  = element{"Float32", ieee, 4}
+	float64s  = element{"Float64", ieee, 8}
+
+	integers = []element{int8s, int16s, int32s, int64s, uint8s, uint16s, uint32s, uint64s}
+	floats   = []element{float16s, bfloat16s, float32s, float64s}
+)
+
+func (e element) isFloat() bool { return e.kind >= ieee }
+
+// widens reports whether the element is computed on as float32, so that one
+// vector of it needs two accumulators.
+func (e element) widens() bool { return e.kind == half || e.kind == bfloat }
+
+// lane returns the element that arithmetic on e is done in.
+func (e element) lane() element {
+	if e.widens() {
+		return float32s
+	}
+	return e
+}
+
+// infinity returns the bits of +Inf in a 16-bit float.
+func (e element) infinity() uint16 {
+	if e.kind == half {
+		return 0x7c00
+	}
+	return 0x7f80
+}
+
+// An operator is an Op of package kernel. Mean is Sum with a divisor.
+type operator string
+
+const (
+	opSum     operator = "Sum"
+	opProduct operator = "Product"
+	opMin     operator = "Min"
+	opMax     operator = "Max"
+	opAnd     operator = "And"
+	opOr      operator = "Or"
+	opXor     operator = "Xor"
+)
+
+// A reduction is one kernel, compiled for its element.
+type reduction struct {
+	element
+	op     operator
+	serves []element // every type whose result has the same bits
+}
+
+// reductions is the table that both instruction sets are generated from.
+func reductions() []reduction {
+	var all []reduction
+	add := func(op operator, serves ...element) { all = append(all, reduction{serves[0], op, serves}) }
+	for _, op := range []operator{opSum, opProduct, opMin, opMax} {
+		for _, e := range floats {
+			add(op, e)
+		}
+	}
+	for _, op := range []operator{opSum, opProduct} {
+		add(op, int8s, uint8s)
+		add(op, int16s, uint16s)
+		add(op, int32s, uint32s)
+		add(op, int64s, uint64s)
+	}
+	for _, e := range integers {
+		add(opMin, e)
+		add(opMax, e)
+	}
+	for _, op := range []operator{opAnd, opOr, opXor} {
+		add(op, integers...)
+	}
+	return all
+}
+
+func (r reduction) bitwise() bool { return r.op == opAnd || r.op == opOr || r.op == opXor }
+
+// divides reports whether the kernel obeys its argument by.
+func (r reduction) divides() bool { return r.op == opSum && r.isFloat() }
+
+func (r reduction) symbol() string {
+	if r.bitwise() {
+		return strings.ToLower(string(r.op)) + "Bits"
+	}
+	return strings.ToLower(string(r.op)) + r.name
+}
+
+// unrolls returns the vectors in a step of each of the kernel's whole-vector
+// loops. A last loop takes what they leave, at most one vector at a time.
+func (r reduction) unrolls() []int {
+	if r.op == opSum && r.kind == ieee {
+		return []int{8, 1}
+	}
+	return []int{4}
+}
+
+// A conversion is a kernel that converts eight elements a step, through float32.
+type conversion struct{ dst, src element }
+
+func conversions() []conversion {
+	var all []conversion
+	for _, dst := range floats {
+		for _, src := range floats {
+			if dst != src {
+				all = append(all, conversion{dst, src})
+			}
+		}
+	}
+	return all
+}
+
+func (c conversion) symbol() string { return strings.ToLower(c.src.name) + "To" + c.dst.name }
+
+// repeat16 fills 64 bits with copies of x.
+func repeat16(x uint16) uint64 { return uint64(x) * 0x0001_0001_0001_0001 }
