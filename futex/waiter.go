@@ -1,0 +1,106 @@
+package futex
+
+import (
+	"context"
+	"runtime"
+	"time"
+)
+
+const (
+	spinFor  = 20 * time.Microsecond // about the cost of a sleep and a wake
+	yieldFor = time.Millisecond      // beyond this, a wake adds only a few percent
+
+	// A yield this slow gave a whole time slice to someone who does not yield
+	// back. A sleeper preempts such a process when woken; a yielder waits.
+	slowYield = time.Millisecond
+	// After a slow yield, do without yielding for this many times as long.
+	yieldPenalty = 32
+	maxPenalty   = 200 * time.Millisecond
+
+	spinsPerClockRead = 128
+	yieldsPerGosched  = 16
+)
+
+var epoch = time.Now()
+
+func now() time.Duration { return time.Since(epoch) }
+
+// A Waiter waits for conditions on behalf of one goroutine at a time. Keep it
+// between waits: it learns when yielding does harm.
+type Waiter struct {
+	Scope Scope
+	// Crowded says that the parties outnumber the CPUs, so that spinning would
+	// only keep the awaited one from running.
+	Crowded bool
+
+	noYieldUntil time.Duration
+}
+
+// Wait returns nil once ready reports true, or else the error of ctx. Whoever
+// makes ready true must then ring b.
+func (w *Waiter) Wait(ctx context.Context, b *Bell, ready func() bool) error {
+	for ok := w.Poll(ready); !ok; ok = ready() {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		w.Sleep(ctx, b, time.Hour, ready)
+	}
+	return nil
+}
+
+// Poll is the first half of [Waiter.Wait]. It spins and then yields, for about
+// a millisecond in all, and reports whether ready became true. It does not
+// allocate.
+func (w *Waiter) Poll(ready func() bool) bool {
+	return ready() || !w.Crowded && spin(ready) || w.yield(ready)
+}
+
+// Sleep is the second half of [Waiter.Wait], for callers that have more to look
+// at between sleeps. Unless ready is true, it sleeps once: until b is rung, ctx
+// ends or timeout passes, or for no reason. It reports whether it slept.
+func (w *Waiter) Sleep(ctx context.Context, b *Bell, timeout time.Duration, ready func() bool) bool {
+	return b.sleep(ctx, w.Scope, max(timeout, 0), ready)
+}
+
+func spin(ready func() bool) bool {
+	var end time.Duration
+	for {
+		for range spinsPerClockRead {
+			if ready() {
+				return true
+			}
+		}
+		if t := now(); end == 0 {
+			end = t + spinFor
+		} else if t > end {
+			return false
+		}
+	}
+}
+
+func (w *Waiter) yield(ready func() bool) bool {
+	start := now()
+	if start < w.noYieldUntil {
+		return false
+	}
+	for i, before := 1, start; ; i++ {
+		// The kernel's yield keeps this thread's P, and with GOMAXPROCS=1 that
+		// starves the other goroutines.
+		if w.Scope == Goroutines || i%yieldsPerGosched == 0 {
+			runtime.Gosched()
+		} else {
+			kernelYield()
+		}
+		after := now()
+		if took := after - before; took > slowYield {
+			w.noYieldUntil = after + min(took*yieldPenalty, maxPenalty)
+		}
+		if ready() {
+			return true
+		}
+		if after-start > yieldFor {
+			return false
+		}
+		before = after
+	}
+}

@@ -1,0 +1,199 @@
+// Package shm is memory that the processes of one job share.
+//
+// A [Memory] is one sparse, anonymous file (a Linux memfd). One process creates
+// it and hands its descriptor to the others, by inheritance or over a Unix
+// socket. Any of them can then carve a [Range] out of it, which means the same
+// bytes to all. The kernel frees the lot when the last descriptor and mapping
+// are gone, however the processes end, and /dev/shm plays no part.
+//
+// Outside Linux, [Create] and [Open] return [errors.ErrUnsupported].
+package shm
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/edsrzf/mmap-go"
+
+	"github.com/huddle/huddle/internal/host"
+)
+
+// First is the offset of the first range carved from a Memory, so processes
+// can find that one without being told.
+const First = 64 << 10
+
+const (
+	// Pages are reserved this many bytes at a time, with a look at the free
+	// memory before each piece, because other processes are reserving too.
+	reservePiece = 32 << 20
+	// Looking is slow, so small ranges share one look per this many bytes.
+	uncheckedBytes = 1 << 20
+)
+
+var pageSize = int64(os.Getpagesize())
+
+// A Range is a part of a [Memory]. Off is a multiple of the page size.
+type Range struct{ Off, Len int64 }
+
+// A Memory is one process's handle on the shared file. Its methods are safe for
+// concurrent use, except Close.
+type Memory struct {
+	file      *os.File
+	head      mmap.MMap
+	carved    *atomic.Int64 // in head: how many bytes after First have been given out
+	unchecked atomic.Int64
+}
+
+// Create makes an empty Memory that only this user can open. The name is a
+// label, seen under /proc/PID/fd; it need not be unique.
+func Create(name string) (*Memory, error) {
+	f, err := createFile(name)
+	if err != nil {
+		return nil, fmt.Errorf("shm: create: %w", err)
+	}
+	if err = checkFileLimit(pageSize, pageSize); err == nil {
+		err = reserve(f, Range{0, pageSize})
+	}
+	if err != nil {
+		f.Close()
+		return nil, fmt.Errorf("shm: create: %w", err)
+	}
+	return Open(f)
+}
+
+// Open returns the Memory behind f, which another process got from
+// [Memory.File]. It takes f over, and closes it on failure.
+func Open(f *os.File) (*Memory, error) {
+	m := &Memory{file: f}
+	err := checkSealed(f)
+	if err == nil {
+		m.head, err = m.mapRange(Range{0, pageSize})
+	}
+	if err != nil {
+		f.Close()
+		return nil, fmt.Errorf("shm: open: %w", err)
+	}
+	// Sound because head is page-aligned and stays mapped until Close.
+	m.carved = (*atomic.Int64)(unsafe.Pointer(&m.head[0]))
+	return m, nil
+}
+
+// File returns the file to hand to other processes. It belongs to m.
+func (m *Memory) File() *os.File { return m.file }
+
+// Carve returns a new range of n zero bytes. Its pages are reserved, so a lack
+// of memory is an error here and not a signal later. No offset is ever given
+// out twice, and there is no lock that a dying process could take with it.
+func (m *Memory) Carve(n int64) (Range, error) {
+	r, err := m.carve(n)
+	if err != nil {
+		return Range{}, fmt.Errorf("shm: carve: %w", err)
+	}
+	return r, nil
+}
+
+func (m *Memory) carve(n int64) (Range, error) {
+	if n <= 0 {
+		return Range{}, fmt.Errorf("length %d is not positive", n)
+	}
+	if n >= uncheckedBytes || m.unchecked.Add(n) >= uncheckedBytes {
+		m.unchecked.Store(0)
+		if err := host.CheckMemory(n); err != nil {
+			return Range{}, err
+		}
+	}
+	r := Range{Len: n}
+	for {
+		carved := m.carved.Load()
+		r.Off = First + carved
+		if err := checkFileLimit(n, r.Off+roundUp(n)); err != nil {
+			return Range{}, err
+		}
+		if m.carved.CompareAndSwap(carved, carved+roundUp(n)) {
+			break
+		}
+	}
+	for done := int64(0); done < n; done += reservePiece {
+		var err error
+		if done > 0 {
+			err = host.CheckMemory(n - done)
+		}
+		if err == nil {
+			err = reserve(m.file, Range{r.Off + done, roundUp(min(n-done, reservePiece))})
+		}
+		if err != nil {
+			return Range{}, errors.Join(fmt.Errorf("%d bytes: %w", n, err), m.Release(r))
+		}
+	}
+	return r, nil
+}
+
+// Release gives the pages of r back to the system. Mappings of r stay valid,
+// and read as zero.
+func (m *Memory) Release(r Range) error {
+	err := checkRange(r)
+	if err == nil {
+		err = punch(m.file, Range{r.Off, roundUp(r.Len)})
+	}
+	if err != nil {
+		return fmt.Errorf("shm: release: %w", err)
+	}
+	return nil
+}
+
+// Map maps r for reading and writing, until [Unmap]. It refuses a range that is
+// not within the file, so r may come from a process that is not trusted to be
+// right.
+func (m *Memory) Map(r Range) ([]byte, error) {
+	if err := checkRange(r); err != nil {
+		return nil, fmt.Errorf("shm: map: %w", err)
+	}
+	b, err := m.mapRange(r)
+	if err != nil {
+		return nil, fmt.Errorf("shm: map: %w", err)
+	}
+	return b, nil
+}
+
+func (m *Memory) mapRange(r Range) (mmap.MMap, error) {
+	info, err := m.file.Stat()
+	if err != nil {
+		return nil, err
+	}
+	if r.Len > info.Size()-r.Off {
+		return nil, fmt.Errorf("%d bytes at offset %d lie beyond the end, %d", r.Len, r.Off, info.Size())
+	}
+	b, err := mmap.MapRegion(m.file, int(r.Len), mmap.RDWR, 0, r.Off)
+	if err != nil {
+		if limit := host.CheckMemory(r.Len); limit != nil {
+			return nil, fmt.Errorf("%w: %w", err, limit)
+		}
+		return nil, fmt.Errorf("%d bytes: %w", r.Len, err)
+	}
+	return b, nil
+}
+
+// Unmap ends a mapping. b must be the slice that [Memory.Map] returned.
+func Unmap(b []byte) error {
+	if err := (*mmap.MMap)(&b).Unmap(); err != nil {
+		return fmt.Errorf("shm: unmap: %w", err)
+	}
+	return nil
+}
+
+// Close closes this process's handle. Its mappings stay valid until [Unmap].
+func (m *Memory) Close() error {
+	return errors.Join(Unmap(m.head), m.file.Close())
+}
+
+func checkRange(r Range) error {
+	if r.Off < First || r.Off%pageSize != 0 || r.Len <= 0 {
+		return fmt.Errorf("%d bytes at offset %d are not a carved range", r.Len, r.Off)
+	}
+	return nil
+}
+
+func roundUp(n int64) int64 { return (n + pageSize - 1) &^ (pageSize - 1) }
