@@ -1,0 +1,95 @@
+// Package buffer treats one slice, or many laid end to end, as a row of bytes.
+package buffer
+
+import "slices"
+
+// A Buffer is a view of a slice or of a [List]. The zero value is empty.
+type Buffer struct {
+	flat []byte
+	list *List
+	skip int // bytes of list that lie before the view
+}
+
+// Of returns a view of b.
+func Of(b []byte) Buffer { return Buffer{flat: b} }
+
+// Len returns the number of bytes in b.
+func (b *Buffer) Len() int {
+	if b.list == nil {
+		return len(b.flat)
+	}
+	return b.list.len() - b.skip
+}
+
+// From returns b without its first off bytes.
+func (b *Buffer) From(off int) Buffer {
+	if b.list == nil {
+		return Buffer{flat: b.flat[off:]}
+	}
+	return Buffer{list: b.list, skip: b.skip + off}
+}
+
+// Run returns the contiguous bytes that start at off, which is below Len.
+func (b *Buffer) Run(off int) []byte {
+	if b.list == nil {
+		return b.flat[off:]
+	}
+	return b.list.run(b.skip + off)
+}
+
+// Read fills dst from b, starting at off.
+func (b *Buffer) Read(dst []byte, off int) {
+	for done := 0; done < len(dst); {
+		done += copy(dst[done:], b.Run(off+done))
+	}
+}
+
+// Write copies src into b, starting at off.
+func (b *Buffer) Write(src []byte, off int) {
+	for done := 0; done < len(src); {
+		done += copy(b.Run(off+done), src[done:])
+	}
+}
+
+// A List is slices laid end to end. It keeps its capacity when reset, so that
+// filling it again allocates nothing.
+type List struct {
+	pieces [][]byte
+	ends   []int
+	sorted []extent // scratch for Overlaps
+}
+
+// Reset empties l and lets go of its slices.
+func (l *List) Reset() {
+	clear(l.pieces)
+	l.pieces, l.ends = l.pieces[:0], l.ends[:0]
+}
+
+// Add puts b at the end of l.
+func (l *List) Add(b []byte) {
+	if len(b) > 0 {
+		l.ends = append(l.ends, l.len()+len(b))
+		l.pieces = append(l.pieces, b)
+	}
+}
+
+// Buffer returns a view of l, valid until l changes.
+func (l *List) Buffer() Buffer {
+	if len(l.pieces) == 1 {
+		return Of(l.pieces[0])
+	}
+	return Buffer{list: l}
+}
+
+func (l *List) len() int {
+	if len(l.ends) == 0 {
+		return 0
+	}
+	return l.ends[len(l.ends)-1]
+}
+
+func (l *List) run(off int) []byte {
+	i, _ := slices.BinarySearch(l.ends, off+1)
+	piece := l.pieces[i]
+	return piece[len(piece)-(l.ends[i]-off):]
+}

@@ -1,0 +1,132 @@
+package group
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/huddle/huddle/internal/fault"
+)
+
+const (
+	// Tick is the longest sleep. Nobody rings a bell when a rank is killed, so
+	// sleepers wake this often to look.
+	Tick = 25 * time.Millisecond
+	// One look asks the kernel about at most this many members.
+	probesPerTick = 128
+)
+
+var epoch = time.Now()
+
+// Patience decides when one wait has gone on too long.
+type Patience struct {
+	ctx     context.Context
+	timeout time.Duration // 0 for none
+	since   time.Time     // the last progress
+	mark    int
+}
+
+// NewPatience starts a wait. A deadline in ctx replaces the group's timeout.
+func (g *Group) NewPatience(ctx context.Context) Patience {
+	p := Patience{ctx: ctx, timeout: g.Timeout, since: time.Now()}
+	if _, ok := ctx.Deadline(); ok {
+		p.timeout = 0
+	}
+	return p
+}
+
+// Note counts a change in mark as progress.
+func (p *Patience) Note(mark int) {
+	if mark != p.mark {
+		p.mark, p.since = mark, time.Now()
+	}
+}
+
+// Expired returns the context's error, DeadlineExceeded for the timeout, or nil.
+func (p *Patience) Expired() error {
+	if p.timeout > 0 && p.Left() <= 0 {
+		return context.DeadlineExceeded
+	}
+	return expiry(p.ctx)
+}
+
+// expiry is ctx.Err, except that it does not wait for a deadline's timer to fire.
+func expiry(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
+		return context.DeadlineExceeded
+	}
+	return nil
+}
+
+// Left returns the time until the timeout.
+func (p *Patience) Left() time.Duration {
+	if p.timeout == 0 {
+		return 24 * time.Hour
+	}
+	return p.timeout - time.Since(p.since)
+}
+
+// Nap returns how long to sleep before looking again.
+func (p *Patience) Nap() time.Duration { return min(p.Left(), Tick) }
+
+// Late returns the fault for a wait that expired with some members absent.
+func (g *Group) Late(expired error, absent []int, p *Patience) *fault.Fault {
+	return g.GaveUp(expired, absent, fault.Have(absent)+" not arrived", p)
+}
+
+// GaveUp returns the fault for a wait that expired in the given state.
+func (g *Group) GaveUp(expired error, blamed []int, state string, p *Patience) *fault.Fault {
+	waited := time.Since(p.since).Round(time.Millisecond)
+	f := Cancelled(p.ctx, expired, blamed, fmt.Sprintf("%s after %v", state, waited))
+	if errors.Is(expired, context.DeadlineExceeded) && g.Job.Name != "" {
+		f.Text += fmt.Sprintf("; see `huddle inspect %s`", g.Job.Name)
+	}
+	return f
+}
+
+// Cancelled returns the fault for an expired context, with its cause if it has one.
+func Cancelled(ctx context.Context, expired error, blamed []int, state string) *fault.Fault {
+	f := fault.New(expired, blamed, "%s: %v", state, expired)
+	if cause := context.Cause(ctx); cause != nil && !errors.Is(expired, cause) {
+		f.Text += fmt.Sprintf(" (%v)", cause)
+	}
+	return f
+}
+
+// Probe asks the kernel which members have died, at most about once a tick.
+func (g *Group) Probe() {
+	if g.Job.InProcess() {
+		return
+	}
+	now, last := int64(time.Since(epoch)), g.lastProbe.Load()
+	if now-last < int64(Tick*4/5) || !g.lastProbe.CompareAndSwap(last, now) {
+		return
+	}
+	// In a large group the waiters share the work.
+	n := min(g.Size, probesPerTick)
+	from := g.Group.NextProbe.Add(uint32(n)) % uint32(g.Size)
+	for i := range n {
+		g.Job.Probe(g.Origins[(int(from)+i)%g.Size])
+	}
+}
+
+// Gone reports whether a peer has closed the group or is known to be dead.
+func (g *Group) Gone(member int) bool {
+	return member != g.Rank && (g.Members[member].Closed.Load() != 0 || g.Job.Gone(g.Origins[member]))
+}
+
+// Lost returns the members that are gone.
+func (g *Group) Lost() []int { return g.Where(g.Gone) }
+
+func (g *Group) anyGone() bool {
+	for member := range g.Size {
+		if g.Gone(member) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,193 @@
+package group
+
+import (
+	"context"
+	"slices"
+
+	"github.com/huddle/huddle/internal/fault"
+	"github.com/huddle/huddle/internal/layout"
+)
+
+// Shrink breaks g and the groups split from it, and returns a new group of the
+// members that are not gone.
+//
+// Each member flags its arrival. When every member is flagged or gone, the
+// lowest one left makes a block for the flagged ones and publishes it with one
+// compare-and-swap. If it dies first, the next lowest takes over; whichever swap
+// wins, all read the same successor. Steps play no part, so it does not matter
+// where each member was when the group broke.
+func (g *Group) Shrink(ctx context.Context) (*Group, error) {
+	if !g.shrinking.CompareAndSwap(false, true) {
+		return nil, fault.Invalid(g.Rank, "the Comm has been shrunk already, or another goroutine is shrinking it")
+	}
+	next, err := g.shrink(ctx)
+	if err != nil {
+		g.Me.Shrink.Store(0)
+		g.shrinking.Store(false)
+	}
+	return next, err
+}
+
+func (g *Group) shrink(ctx context.Context) (*Group, error) {
+	g.revoke()
+	waiter, patience := g.NewWaiter(), g.NewPatience(ctx)
+	settled := func() bool { return g.Group.Successor.Load() != 0 || g.Closed() }
+	for {
+		g.Probe()
+		// Arrive only once our own calls have stopped writing to peers' buffers.
+		if g.Me.Shrink.Load() == 0 && g.family.idle(g.handle) {
+			g.Me.Shrink.Store(layout.Shrinking)
+			g.Group.Bell.Ring(waiter.Scope)
+		}
+		absent := g.Where(g.holdsUpShrink)
+		patience.Note(len(absent))
+		switch expired := patience.Expired(); {
+		case g.Closed():
+			return nil, Closed()
+		case g.Group.Successor.Load() != 0:
+			return g.move()
+		case g.mayPropose():
+			if err := g.propose(); err != nil {
+				return nil, err
+			}
+		case expired != nil:
+			if len(absent) == 0 {
+				absent = g.survivors()[:1] // It has yet to publish.
+			}
+			return nil, g.Late(expired, absent, &patience)
+		default:
+			waiter.Sleep(ctx, &g.Group.Bell, patience.Nap(), func() bool { return settled() || g.mayPropose() })
+		}
+	}
+}
+
+// holdsUpShrink reports whether a member has neither arrived nor left for good.
+func (g *Group) holdsUpShrink(member int) bool {
+	m := &g.Members[member]
+	if g.Gone(member) {
+		return m.Busy.Load() != 0 && !g.Job.Gone(g.Origins[member])
+	}
+	return m.Shrink.Load() == 0
+}
+
+func (g *Group) survivors() []int { return g.Where(func(member int) bool { return !g.Gone(member) }) }
+
+func (g *Group) mayPropose() bool {
+	for member := range g.Size {
+		if member < g.Rank && !g.Gone(member) || g.holdsUpShrink(member) {
+			return false
+		}
+	}
+	return true
+}
+
+func (g *Group) propose() error {
+	origins := g.survivors()
+	for i, member := range origins {
+		origins[i] = g.Origins[member]
+	}
+	h, err := g.Job.NewGroup(origins)
+	if err != nil {
+		return err
+	}
+	if !g.Group.Successor.CompareAndSwap(0, uint64(h)) {
+		g.Job.FreeGroup(h)
+	}
+	g.Group.Bell.Ring(g.Job.Scope())
+	return nil
+}
+
+// move opens the successor.
+func (g *Group) move() (*Group, error) {
+	ancestors := slices.DeleteFunc(slices.Clone(g.ancestors), func(h layout.Handle) bool {
+		_, revoked := g.revoked(h)
+		return revoked
+	})
+	next, err := open(g.Job, layout.Handle(g.Group.Successor.Load()), g.Timeout, g.family, ancestors)
+	if err != nil {
+		return nil, err
+	}
+	g.Me.Shrink.Store(layout.Moved)
+	// A member that gave up and closed g just as it was chosen will never come.
+	for member, origin := range g.Origins {
+		old := &g.Members[member]
+		if old.Closed.Load() != 0 && old.Shrink.Load() != layout.Moved {
+			if i := slices.Index(next.Origins, origin); i >= 0 {
+				next.Members[i].Closed.Store(1)
+			}
+		}
+	}
+	return next, nil
+}
+
+// declineSuccessor closes this member's place in a successor that it was chosen
+// for but never opened. If the successor comes later than this, move does it.
+func (g *Group) declineSuccessor() {
+	if g.Group.Successor.Load() != 0 && g.Me.Shrink.Load() != layout.Moved {
+		if next, err := g.move(); err == nil {
+			next.Close()
+		}
+	}
+}
+
+// revoke breaks g, and logs it where the groups split from it will look. This
+// member cannot reach those that it is not in.
+func (g *Group) revoke() {
+	for _, origin := range g.Origins {
+		g.Job.Probe(origin)
+	}
+	f, lostOrigin := fault.Aborted(g.Rank, "it called Shrink, so call Shrink too"), -1
+	if lost := g.Lost(); len(lost) > 0 {
+		f, lostOrigin = fault.Lost(lost...), g.Origins[lost[0]]
+	}
+	_ = g.Break(f) // The first error is for other calls to report.
+
+	header := g.Job.Header
+	if _, logged := g.revoked(g.handle); !logged {
+		// An entry is the block's offset, plus 1 + the job rank of a lost member.
+		i := header.NextRevoked.Add(1) % uint32(len(header.Revoked))
+		header.Revoked[i].Store(uint64(layout.NewHandle(g.handle.Off(), lostOrigin+1)))
+	}
+	header.Revocations.Add(1)
+}
+
+// revoked looks a group up in the log. lostOrigin is negative if it lost no rank.
+func (g *Group) revoked(h layout.Handle) (lostOrigin int, ok bool) {
+	log := &g.Job.Header.Revoked
+	for i := range log {
+		if entry := layout.Handle(log[i].Load()); entry.Off() == h.Off() {
+			return entry.Size() - 1, true
+		}
+	}
+	return 0, false
+}
+
+// readRevocations breaks g if a group that it was split from is being shrunk.
+func (g *Group) readRevocations(count uint32) {
+	const text = "a Comm that this one was split from is being shrunk"
+	for _, h := range g.ancestors {
+		if origin, ok := g.revoked(h); ok {
+			f := fault.New(fault.ErrAborted, nil, "%v: %s", fault.ErrAborted, text)
+			if origin >= 0 {
+				f = fault.New(fault.ErrPeerLost, g.Lost(), "%v: %s, having lost rank %d of the job", fault.ErrPeerLost, text, origin)
+			}
+			_ = g.Break(f)
+			break
+		}
+	}
+	g.revocations.Store(count)
+}
+
+// idle reports whether this rank has stopped touching its peers' buffers in the
+// revoked group h and in those split from it. It breaks them as it looks.
+func (f *family) idle(h layout.Handle) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	idle := true
+	for g := range f.groups { // A group stays mapped while it is in the family.
+		if g.handle == h || slices.Contains(g.ancestors, h) {
+			idle = g.Disturbed() && g.Me.Busy.Load() == 0 && idle
+		}
+	}
+	return idle
+}

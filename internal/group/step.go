@@ -1,0 +1,165 @@
+package group
+
+import (
+	"context"
+	"runtime"
+	"time"
+
+	"github.com/huddle/huddle/futex"
+	"github.com/huddle/huddle/internal/fault"
+	"github.com/huddle/huddle/internal/layout"
+)
+
+// A collective is a series of steps. In each, every member writes to its own
+// slot and bank, posts the step, and awaits everyone else's post. A member
+// awaits step s before it posts s+1, so no member is ever two posts ahead of
+// another. Hence:
+//
+//   - A peer's slot for step s is stable from Await(s) until our Post(s+1),
+//     because the peer fills it again only after its own Await(s+1).
+//   - Likewise a bank filled for step s stays in place for as many further steps
+//     as there are spare banks.
+//   - A stamp is compared only for equality, so the counter may wrap.
+//
+// Post synchronizes before the return of every member's Await for that step.
+type stepper struct {
+	step   uint32 // the last one posted
+	bank   int    // the bank that goes with it
+	seen   int    // members below this have posted it too
+	waiter futex.Waiter
+	Sleeps int64
+}
+
+// NextSlot returns this member's slot for the step that it will post next.
+func (g *Group) NextSlot() *layout.Slot { return &g.Slots[(g.step+1)&1][g.Rank] }
+
+// Posted returns every member's slot for the step last posted.
+func (g *Group) Posted() []layout.Slot { return g.Slots[g.step&1] }
+
+// NextBank returns the bank that goes with the next step.
+func (g *Group) NextBank() int { return (g.bank + 1) % layout.Banks }
+
+// PostedBank returns the bank that goes with the step last posted.
+func (g *Group) PostedBank() int { return g.bank }
+
+// Post publishes this member's next step.
+func (g *Group) Post() {
+	g.step, g.bank, g.seen = g.step+1, g.NextBank(), 0
+	g.Posted()[g.Rank].Stamp.Store(g.step)
+	// Only the last to post need ring, and it is sure to see all the others.
+	if bell := &g.Group.Bell; bell.Armed() && g.arrived() {
+		bell.Ring(g.waiter.Scope)
+	}
+}
+
+func (g *Group) arrived() bool {
+	for slots := g.Posted(); g.seen < len(slots); g.seen++ {
+		if g.seen != g.Rank && slots[g.seen].Stamp.Load() != g.step {
+			return false
+		}
+	}
+	return true
+}
+
+// Await waits until every member has posted the step. Any error breaks the
+// group.
+func (g *Group) Await(ctx context.Context) error {
+	if g.waiter.Poll(g.arrived) {
+		return nil
+	}
+	return g.awaitAsleep(ctx)
+}
+
+func (g *Group) awaitAsleep(ctx context.Context) error {
+	patience := g.NewPatience(ctx)
+	for {
+		g.Probe()
+		absent := g.absent()
+		patience.Note(len(absent))
+		// Look for trouble first and at the stamps last. A peer that finished
+		// this step and then left or aborted has caused no trouble for it.
+		disturbed, lost, expired := g.Disturbed(), g.Lost(), patience.Expired()
+		switch {
+		case g.arrived():
+			return nil
+		case expired != nil:
+			return g.Expire(ctx, g.Late(expired, absent, &patience))
+		case disturbed:
+			return g.Check(ctx)
+		case len(lost) > 0:
+			return g.Break(fault.Lost(lost...))
+		}
+		ready := func() bool { return g.arrived() || g.Disturbed() || g.anyGone() }
+		if g.waiter.Sleep(ctx, &g.Group.Bell, patience.Nap(), ready) {
+			g.Sleeps++
+		}
+		if g.arrived() {
+			return nil
+		}
+	}
+}
+
+func (g *Group) absent() []int {
+	return g.Where(func(member int) bool { return g.Posted()[member].Stamp.Load() != g.step })
+}
+
+// Where returns the members for which f is true.
+func (g *Group) Where(f func(member int) bool) (members []int) {
+	for member := range g.Size {
+		if f(member) {
+			members = append(members, member)
+		}
+	}
+	return members
+}
+
+// Progress returns a number that changes when this member posts a step. Unlike
+// the methods above, it is safe beside a collective.
+func (g *Group) Progress() int {
+	return int(g.Slots[0][g.Rank].Stamp.Load() + g.Slots[1][g.Rank].Stamp.Load())
+}
+
+// A member may touch its peers' buffers only while it is busy, and only after
+// checking, with Busy already set, that the group is not broken. So once the
+// group is broken, a member seen idle stays away for good.
+
+// SetBusy says whether this member is touching its peers' buffers.
+func (g *Group) SetBusy(busy bool) {
+	if busy {
+		g.Me.Busy.Store(1)
+	} else {
+		g.Me.Busy.Store(0)
+	}
+}
+
+// Reclaim waits, in a broken group of goroutine ranks, until no peer can touch
+// this member's buffers. A peer needs at most one stride to notice.
+func (g *Group) Reclaim() {
+	g.SetBusy(false)
+	if !g.Job.InProcess() {
+		return
+	}
+	for i := range g.Members {
+		for tries := 0; g.Members[i].Busy.Load() != 0; tries++ {
+			if tries < 100 {
+				runtime.Gosched()
+			} else {
+				time.Sleep(time.Millisecond)
+			}
+		}
+	}
+}
+
+// Behind returns the members that have not posted this member's latest step, or
+// else this member, since it is then the one that the others wait for. Like
+// Progress, it is safe beside a collective.
+func (g *Group) Behind() []int {
+	latest := func(member int) uint32 {
+		return layout.Latest(g.Slots[0][member].Stamp.Load(), g.Slots[1][member].Stamp.Load())
+	}
+	mine := latest(g.Rank)
+	if behind := g.Where(func(member int) bool { return latest(member) == mine-1 }); behind != nil {
+		return behind
+	}
+	return []int{g.Rank}
+}

@@ -1,0 +1,170 @@
+package job
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+
+	"github.com/huddle/huddle/internal/buffer"
+	"github.com/huddle/huddle/internal/fault"
+	"github.com/huddle/huddle/internal/host"
+	"github.com/huddle/huddle/internal/layout"
+)
+
+// allocs is this rank's live allocations, in order of address.
+type allocs struct {
+	mu   sync.RWMutex
+	list []allocation
+}
+
+type allocation struct {
+	mem []byte
+	off int64
+}
+
+// search returns the index of the allocation that starts at b, or else of the
+// first one after it.
+func (a *allocs) search(b []byte) (int, bool) {
+	return slices.BinarySearchFunc(a.list, buffer.Address(b), func(x allocation, address uintptr) int {
+		return cmp.Compare(buffer.Address(x.mem), address)
+	})
+}
+
+// Alloc returns n > 0 zero bytes that peers can reach. It adds a reference, and
+// the caller must already have one.
+func (j *Job) Alloc(n int) ([]byte, error) {
+	// The Go runtime dies, rather than fails, when the heap cannot grow.
+	if j.InProcess() && n >= 1<<20 {
+		if err := host.CheckMemory(int64(n)); err != nil {
+			return nil, err
+		}
+	}
+	off, err := j.Carve(n)
+	if err != nil {
+		return nil, err
+	}
+	mem, err := j.Map(off, n)
+	if err != nil {
+		j.Release(off, n)
+		return nil, err
+	}
+	mem[0] = 0 // A resident first page tells peers that their mapping is still of use.
+	j.Hold()
+	j.allocs.mu.Lock()
+	defer j.allocs.mu.Unlock()
+	i, _ := j.allocs.search(mem)
+	j.allocs.list = slices.Insert(j.allocs.list, i, allocation{mem, off})
+	return mem, nil
+}
+
+// Free frees what Alloc returned. It needs no reference.
+func (j *Job) Free(b []byte) bool {
+	j.allocs.mu.Lock()
+	i, ok := j.allocs.search(b)
+	if !ok || len(j.allocs.list[i].mem) != len(b) {
+		j.allocs.mu.Unlock()
+		return false
+	}
+	a := j.allocs.list[i]
+	j.allocs.list = slices.Delete(j.allocs.list, i, i+1)
+	j.allocs.mu.Unlock()
+
+	j.Unmap(a.mem)
+	j.Release(a.off, len(a.mem))
+	j.Drop()
+	return true
+}
+
+// Locate writes to refs where the runs of b lie in this rank's allocations, and
+// returns how many there are. It fails if one lies outside, or refs is too short.
+func (j *Job) Locate(refs []layout.Ref, b *buffer.Buffer) (n int, ok bool) {
+	j.allocs.mu.RLock()
+	defer j.allocs.mu.RUnlock()
+	for done, total := 0, b.Len(); done < total; {
+		run := b.Run(done)
+		done += len(run)
+		i, exact := j.allocs.search(run)
+		if !exact {
+			i--
+		}
+		if i < 0 {
+			return 0, false
+		}
+		a := &j.allocs.list[i]
+		off := buffer.Address(run) - buffer.Address(a.mem)
+		if off+uintptr(len(run)) > uintptr(len(a.mem)) {
+			return 0, false
+		}
+		if n > 0 && refs[n-1].Base == a.off && refs[n-1].Off+refs[n-1].Len == int64(off) {
+			refs[n-1].Len += int64(len(run))
+			continue
+		}
+		if n == len(refs) {
+			return 0, false
+		}
+		refs[n] = layout.Ref{Base: a.off, Size: int64(len(a.mem)), Off: int64(off), Len: int64(len(run))}
+		n++
+	}
+	return n, true
+}
+
+const (
+	// Linux allows a process about 65,000 mappings.
+	maxViews = 16 << 10
+	// A mapping counts as at least this many bytes when deciding to sweep.
+	viewWeight = 1 << 20
+)
+
+// Views holds mappings of peers' allocations, for one goroutine at a time.
+type Views struct {
+	byBase  map[int64][]byte
+	weight  int
+	sweepAt int
+}
+
+// Resolve returns the bytes that a peer's ref names, valid until the next Sweep.
+func (v *Views) Resolve(j *Job, ref layout.Ref) ([]byte, error) {
+	mem, ok := v.byBase[ref.Base]
+	if !ok {
+		var err error
+		if mem, err = j.Map(ref.Base, int(ref.Size)); err != nil {
+			return nil, err
+		}
+		if v.byBase == nil {
+			v.byBase = map[int64][]byte{}
+		}
+		v.byBase[ref.Base] = mem
+		v.weight += max(len(mem), viewWeight)
+	}
+	if ref.Off < 0 || ref.Len < 0 || ref.Len > int64(len(mem))-ref.Off {
+		return nil, fault.Damaged("a peer's buffer lies outside its allocation")
+	}
+	return mem[ref.Off:][:ref.Len], nil
+}
+
+// Sweep unmaps the allocations that peers have freed, whenever the mappings have
+// doubled since it last did. Unmapping a live one by mistake only costs time.
+func (v *Views) Sweep(j *Job) {
+	if len(v.byBase) > maxViews {
+		v.Close(j)
+	}
+	if v.weight <= v.sweepAt {
+		return
+	}
+	for base, mem := range v.byBase {
+		if !resident(mem) {
+			v.weight -= max(len(mem), viewWeight)
+			delete(v.byBase, base)
+			j.Unmap(mem)
+		}
+	}
+	v.sweepAt = 2 * v.weight
+}
+
+// Close unmaps everything.
+func (v *Views) Close(j *Job) {
+	for _, mem := range v.byBase {
+		j.Unmap(mem)
+	}
+	*v = Views{}
+}

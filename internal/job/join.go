@@ -1,0 +1,162 @@
+package job
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/huddle/huddle/internal/fault"
+	"github.com/huddle/huddle/internal/host"
+	"github.com/huddle/huddle/internal/layout"
+	"github.com/huddle/huddle/internal/meet"
+	"github.com/huddle/huddle/internal/tune"
+	"github.com/huddle/huddle/shm"
+)
+
+// Join meets the other process ranks, and returns this rank's handle with one
+// reference. It fills in cfg's Version and Info.
+func Join(ctx context.Context, cfg meet.Config) (*Job, error) {
+	// Only the serving rank's overrides count, but a bad one should always fail.
+	if _, err := tune.Read(1); err != nil {
+		return nil, fault.Invalid(cfg.Rank, "%v", err)
+	}
+	cfg.Version, cfg.Info = layout.Version, host.ReadCPUs().Encode()
+	files, err := meet.Meet(ctx, cfg, func(infos [][]byte) ([][]*os.File, error) { return create(cfg.Name, infos) })
+	if err != nil {
+		return nil, meetingFault(err)
+	}
+	if len(files) != 2 {
+		closeAll(files)
+		return nil, fmt.Errorf("the serving rank sent %d descriptors, not 2", len(files))
+	}
+	defer files[1].Close()
+	mem, err := shm.Open(files[0])
+	if err != nil {
+		return nil, err
+	}
+	f := &file{mem: mem, lock: noLock}
+	j, err := f.open(cfg.Name, cfg.Rank, cfg.Size)
+	if err == nil && (j.Header.Magic != layout.Magic || j.Header.Size != int64(cfg.Size)) {
+		err = fault.Damaged("the job's header is wrong")
+	}
+	if err == nil {
+		f.lock, err = keep(files[1])
+	}
+	if err != nil {
+		f.close()
+		return nil, err
+	}
+	j.Header.Ranks[j.Rank].PID.Store(int32(os.Getpid()))
+	return j, nil
+}
+
+// create makes a job's memory, and returns it for each rank along with that
+// rank's liveness lock. The locks are all taken before any rank leaves the
+// meeting, so there is no moment at which a live rank looks dead.
+func create(name string, infos [][]byte) (files [][]*os.File, err error) {
+	cpus := make([]host.CPUs, len(infos))
+	for rank, info := range infos {
+		if cpus[rank], err = host.DecodeCPUs(info); err != nil {
+			return nil, fmt.Errorf("rank %d: %w", rank, err)
+		}
+	}
+	tuning, err := tune.Read(host.Union(cpus).Usable())
+	if err != nil {
+		return nil, err
+	}
+	mem, err := shm.Create(layout.FilePrefix + name)
+	if err != nil {
+		return nil, err
+	}
+	f := &file{mem: mem, lock: noLock}
+	defer f.close()
+	if _, err = f.Carve(layout.JobSize); err != nil {
+		return nil, err
+	}
+	j, err := f.open(name, 0, len(infos))
+	if err != nil {
+		return nil, err
+	}
+	if err = j.found(tuning); err != nil {
+		return nil, err
+	}
+	shared, err := reopen(mem.File())
+	if err != nil {
+		return nil, err
+	}
+	for rank := range infos {
+		lock, err := takeLock(shared, rank)
+		if err != nil {
+			return append(files, []*os.File{shared}), err
+		}
+		files = append(files, []*os.File{shared, lock})
+	}
+	return files, nil
+}
+
+func meetingFault(err error) error {
+	e, ok := errors.AsType[*meet.Error](err)
+	if !ok {
+		return err
+	}
+	f := &fault.Fault{Ranks: slices.Clone(e.Ranks), Text: e.Error(), Kinds: []error{e.Err}}
+	switch e.Kind {
+	case meet.Lost:
+		f.Also(fault.ErrPeerLost)
+	case meet.Aborted:
+		f.Also(fault.ErrAborted)
+	case meet.Mismatch:
+		f.Also(fault.ErrMismatch)
+	}
+	return f
+}
+
+func closeAll(files []*os.File) {
+	for _, f := range files {
+		f.Close()
+	}
+}
+
+// file is the Memory of process ranks.
+type file struct {
+	mem    *shm.Memory
+	header []byte
+	lock   int // a bare descriptor, so that no finalizer can declare this rank dead
+}
+
+const noLock = -1
+
+func (f *file) open(name string, rank, size int) (_ *Job, err error) {
+	if f.header, err = f.Map(shm.First, layout.JobSize); err != nil {
+		return nil, err
+	}
+	return &Job{Memory: f, Name: name, Rank: rank, Size: size, Header: layout.At[layout.Job](f.header), file: f, refs: 1}, nil
+}
+
+func (f *file) close() {
+	if f.header != nil {
+		f.Unmap(f.header)
+	}
+	if f.lock != noLock {
+		dropLock(f.lock)
+	}
+	f.mem.Close()
+}
+
+func (f *file) Carve(n int) (int64, error) {
+	r, err := f.mem.Carve(int64(n))
+	return r.Off, err
+}
+
+func (f *file) Map(off int64, n int) ([]byte, error) {
+	return f.mem.Map(shm.Range{Off: off, Len: int64(n)})
+}
+
+// Unmap and Release fail only on a range that was never valid, and then there
+// is nothing to give back.
+
+func (f *file) Unmap(b []byte) { _ = shm.Unmap(b) }
+
+func (f *file) Release(off int64, n int) { _ = f.mem.Release(shm.Range{Off: off, Len: int64(n)}) }

@@ -1,0 +1,18 @@
+//go:build !linux || !(amd64 || arm64)
+
+package job
+
+import (
+	"errors"
+	"os"
+)
+
+// Processes reports whether this system can run process ranks.
+const Processes = false
+
+func reopen(*os.File) (*os.File, error)        { return nil, errors.ErrUnsupported }
+func takeLock(*os.File, int) (*os.File, error) { return nil, errors.ErrUnsupported }
+func keep(*os.File) (int, error)               { return noLock, errors.ErrUnsupported }
+func dropLock(int)                             {}
+func (f *file) locked(int) bool                { return true }
+func resident([]byte) bool                     { return true }

@@ -1,0 +1,214 @@
+// Package layout is the format of a job's shared memory, and nothing else.
+//
+// The memory is not stored, so the format may change freely, but every change
+// must raise [Version]: ranks with different versions refuse each other.
+//
+// It holds four kinds of range. The [Job] comes first, at shm.First. Each Comm
+// has a [Block]. Each pair of ranks that has used messages has a [Link]. The
+// rest is memory from Alloc. Words that different ranks write are kept 128
+// bytes apart, because CPUs fetch cache lines in pairs.
+package layout
+
+import (
+	"sync/atomic"
+
+	"github.com/huddle/huddle/futex"
+)
+
+const (
+	// Magic marks a Job and a Group as initialised.
+	Magic = 0x6c646468 // "hddl"
+	// Version is the version of this format and of the protocol that runs on it.
+	Version = 1
+	// FilePrefix, followed by the job's name, is the name of its memfd.
+	FilePrefix = "huddle:"
+	// MaxRanks is the size of the largest job.
+	MaxRanks = 512
+
+	spacing = 128
+)
+
+// Job is what all of a job's groups have in common.
+type Job struct {
+	Magic, Version uint32
+	Size           int64
+	Root           Handle // the group of all ranks
+	Tuning         Tuning
+	_              [spacing - 72]byte
+
+	// Revoked logs the groups that are being shrunk, so that groups split from
+	// them can notice. Revocations changes after each new entry.
+	Revocations, NextRevoked atomic.Uint32
+	Revoked                  [255]atomic.Uint64
+
+	Ranks [MaxRanks]Rank
+}
+
+// Tuning is what the ranks agree on at Join, to derive the same sizes from.
+type Tuning struct {
+	CPUs      int64 // usable by the ranks together
+	L1, L2    int64 // bytes of data cache per core
+	Chunk     int64 // the user's choice, or 0
+	Inline    int64 // the user's choice, or -1
+	FirstStep int64 // where step counters start; tests move it next to a wrap
+}
+
+// Rank is one process or goroutine of the job.
+type Rank struct {
+	PID  atomic.Int32  // in its own PID namespace
+	Gone atomic.Uint32 // set by whoever finds it dead
+	// Groups lists the first few of its open groups, for huddle inspect.
+	Groups [15]atomic.Uint64
+}
+
+// A Handle names a group: the offset of its block, which is a multiple of 4096
+// and never reused, plus its size.
+type Handle uint64
+
+// NewHandle returns the handle of the group whose block is at off.
+func NewHandle(off int64, size int) Handle { return Handle(off) | Handle(size) }
+
+// Off returns the offset of the group's block.
+func (h Handle) Off() int64 { return int64(h &^ 4095) }
+
+// Size returns the number of the group's members.
+func (h Handle) Size() int { return int(h & 4095) }
+
+// Group is the head of a block.
+type Group struct {
+	Magic     uint32
+	Broken    atomic.Uint32 // 0, or 1 + the member whose Cause says why
+	Successor atomic.Uint64 // the Handle of the group that Shrink made
+	_         [spacing - 16]byte
+
+	Bell futex.Bell // for steps and for Shrink
+	_    [spacing - 4]byte
+
+	NextProbe atomic.Uint32 // whose liveness to check next
+	Released  atomic.Uint32 // members that will never touch the block again
+	_         [spacing - 8]byte
+
+	Origins [MaxRanks]uint16 // each member's rank in the job
+}
+
+// Member is one rank's state in a group.
+type Member struct {
+	Closed   atomic.Uint32
+	Released atomic.Uint32
+	Shrink   atomic.Uint32 // 0, Shrinking or Moved
+	Links    atomic.Uint32 // how many peers have made a link to this member
+	Mail     futex.Bell    // for messages, and for room to send them
+	_        [spacing - 20]byte
+
+	Busy  atomic.Uint32 // it is touching its peers' buffers
+	_     [spacing - 4]byte
+	Trace Trace
+	Cause Cause
+}
+
+// The values of Member.Shrink.
+const (
+	Shrinking = 1 + iota // it has arrived in Shrink
+	Moved                // it has opened the successor
+)
+
+// Cause says why a member broke its group.
+type Cause struct {
+	Lost, Aborted bool
+	Len           uint16
+	Ranks         [MaxRanks / 8]byte // a bit for each one at fault
+	Text          [956]byte
+}
+
+// Trace is what a member is doing, for huddle inspect. Only that member touches
+// it, so keeping it costs a few stores to its own cache. A reader may see it
+// half written.
+type Trace struct {
+	Begun, Ended uint64  // collectives so far; they differ during one
+	Calls        [7]Call // call number n, counting from 1, is at n%7
+
+	// While it sleeps in a message call, Waiting is Send, Recv or Probe.
+	Waiting   uint32
+	Peer, Tag int32 // negative for a wildcard
+	_         [60]byte
+}
+
+// Header is the start of a slot. A member's two slots take turns, by the parity
+// of the step. The inline payload follows in the same cache line.
+type Header struct {
+	Stamp atomic.Uint32 // the step that this slot was last posted for
+	Offer Offer
+	Call  Call
+}
+
+// Latest returns the later of a member's two stamps.
+func Latest(a, b uint32) uint32 {
+	if b == a+1 {
+		return b
+	}
+	return a
+}
+
+// An Offer says how a member has made its data available in the opening step.
+type Offer uint32
+
+// The bits of an Offer.
+const (
+	OfferInline  Offer = 1 << iota // it is in the slot
+	OfferDirect                    // peers can reach the buffers themselves
+	OfferStaged                    // the first chunk is in the bank
+	OfferInPlace                   // dst is src
+	OfferInvalid                   // an argument is bad, and nothing is on offer
+
+	// OfferNothing says that the member has no data to give, so any path will do.
+	OfferNothing = OfferInline | OfferDirect | OfferStaged
+)
+
+// A Ref locates part of an allocation. For the direct path, a bank starts with
+// [Refs].
+type Ref struct {
+	Base, Size int64 // the allocation's range
+	Off, Len   int64 // the part of it
+}
+
+// Refs counts the [Ref]s that follow it: those of src, then those of dst.
+type Refs struct {
+	Src, Dst int64
+	_        [16]byte
+}
+
+// Link is the head of the range that carries one member's messages to another.
+// The ring follows it.
+type Link struct {
+	// Grant is twice the number of the offered message that the receiver wants
+	// next. The sender adds one when it starts on it.
+	Grant atomic.Uint64
+	// Consumed is the credit that the receiver has given back.
+	Consumed atomic.Uint64
+	_        [spacing - 16]byte
+
+	// Withdrawn counts the offers that the sender has taken back, including
+	// those whose envelope has not yet found room in the ring.
+	Withdrawn atomic.Uint64
+	_         [spacing - 8]byte
+}
+
+// An Envelope starts every chunk in a link's ring.
+type Envelope struct {
+	Kind  EnvelopeKind
+	Tag   int32
+	Elem  Elem
+	Count int64  // of elements in the whole message
+	ID    uint64 // of an offered message
+}
+
+// An EnvelopeKind says what a chunk in a link's ring is.
+type EnvelopeKind uint32
+
+// The kinds of envelope.
+const (
+	Whole     EnvelopeKind = 1 + iota // a message, with all its data
+	Offered                           // a message whose data waits for a grant
+	Data                              // the next part of the granted message
+	Withdrawn                         // an offered message is not coming after all
+)

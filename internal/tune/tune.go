@@ -1,0 +1,110 @@
+// Package tune derives every threshold and chunk size from the caches, the CPUs
+// and the number of ranks. None of them can change a result.
+package tune
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/huddle/huddle/internal/bytesize"
+	"github.com/huddle/huddle/internal/host"
+	"github.com/huddle/huddle/internal/layout"
+)
+
+const (
+	line = 64
+	// A member's banks, with its slots, stay under 4 MiB.
+	maxBank = (4<<20 - 256<<10) / layout.Banks
+	// A bank also holds the references of the direct path, and whole elements
+	// for a caller's function, however small the chunk is.
+	minBank = 64 << 10
+	// Up to this size a copy is cheaper than the direct path's second step.
+	tiny      = 512
+	maxInline = 64 << 10
+	maxCache  = 1 << 30
+)
+
+// FirstStep is where the step counters of new jobs start. Tests move it.
+var FirstStep uint32
+
+// Read returns the tuning for ranks that have cpus between them, with the
+// overrides in HUDDLE_CHUNK and HUDDLE_INLINE.
+func Read(cpus int) (layout.Tuning, error) {
+	caches := host.ReadCaches()
+	t := layout.Tuning{CPUs: int64(cpus), L1: int64(caches.L1), L2: int64(caches.L2), Inline: -1, FirstStep: int64(FirstStep)}
+	if err := override(&t.Chunk, "HUDDLE_CHUNK", 1, maxBank); err != nil {
+		return t, err
+	}
+	return t, override(&t.Inline, "HUDDLE_INLINE", 0, maxInline)
+}
+
+func override(value *int64, name string, lo, hi int64) error {
+	text := os.Getenv(name)
+	if text == "" {
+		return nil
+	}
+	n, err := bytesize.Parse(text)
+	if err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	if n < lo || n > hi {
+		return fmt.Errorf("%s=%s is not between %d and %d bytes", name, text, lo, hi)
+	}
+	*value = n
+	return nil
+}
+
+// A Plan is the sizes, in bytes, for one group.
+type Plan struct {
+	Shape   layout.Shape
+	Crowded bool // the job's ranks outnumber its CPUs
+
+	Tiny   int // up to this, any buffer goes inline
+	Inline int // up to this, a buffer that peers cannot reach goes inline
+	Chunk  int // staged for each peer in one step
+	Common int // staged in one step when every peer gets the same bytes
+	Stride int // done on the direct path between looks for a failure
+	Ring   int // the capacity of a link
+}
+
+// For returns the plan for a group of size members in job. Every value is in
+// range whatever job holds.
+func For(job *layout.Job, size int, banks bool) Plan {
+	t := job.Tuning
+	l1, l2 := int(min(max(t.L1, 8<<10), maxCache)), int(min(max(t.L2, 64<<10), maxCache))
+	peers := max(size-1, 1)
+	p := Plan{Crowded: job.Size > t.CPUs}
+
+	// Inline, each rank reads every rank's data, which should fit in L1 easily.
+	p.Inline = min(max(l1/2/size, tiny), maxInline)
+	if t.Inline >= 0 {
+		p.Inline = int(min(t.Inline, maxInline))
+	}
+	p.Tiny = min(p.Inline, tiny)
+
+	// The banks that a rank fills and reads should stay in its L2 together. In a
+	// crowded job each step costs a context switch a rank, so few steps matter more.
+	p.Chunk = max(l2/(4*layout.Banks)/peers, 4<<10)
+	p.Common = max(p.Chunk, l2/(4*layout.Banks))
+	if p.Crowded {
+		p.Chunk, p.Common = maxBank, maxBank
+	}
+	p.Stride = max(2*l2/size, 4<<10)
+	if t.Chunk > 0 {
+		n := int(min(t.Chunk, maxBank))
+		p.Chunk, p.Common, p.Stride = n, n, n
+	}
+	lane := min(max(p.Chunk, minBank/size)+line-1, maxBank/size) &^ (line - 1)
+	p.Chunk, p.Common = min(p.Chunk, lane), min(p.Common, lane*size)
+
+	p.Shape = layout.Shape{Size: size, Payload: max(p.Inline, layout.MinPayload)}
+	if banks {
+		p.Shape.Lane = lane
+	}
+
+	// A rank's links take at most 8 MiB, even if it sends to every peer.
+	for p.Ring = 256 << 10; p.Ring*size > 8<<20; {
+		p.Ring /= 2
+	}
+	return p
+}
