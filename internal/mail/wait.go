@@ -1,0 +1,207 @@
+package mail
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/huddle/huddle/internal/fault"
+	"github.com/huddle/huddle/internal/group"
+)
+
+// Wait waits for c, and returns the status of its receive. Afterwards nothing
+// touches the caller's buffers, and c must not be used.
+func (b *Box) Wait(ctx context.Context, c *Call) (Status, error) {
+	w := wait{Box: b, ctx: ctx, call: c}
+	w.until(c.settled)
+	if !c.Done() && w.expired == nil {
+		// One half has failed. A receive that is under way is still worth having.
+		b.mu.Lock()
+		underway := c.recv.pending.Load() && c.recv.underway()
+		b.mu.Unlock()
+		if underway {
+			w.until(c.Done)
+		}
+	}
+
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	status, err := c.recv.status, c.recv.err
+	if err == nil {
+		err = c.send.err
+	}
+	if !c.Done() {
+		err = w.abandon(err)
+	}
+	if c.Done() {
+		b.recycle(c)
+	}
+	return status, err
+}
+
+// A wait is one goroutine's wait for a call.
+type wait struct {
+	*Box
+	ctx      context.Context
+	call     *Call
+	patience group.Patience
+	started  bool // patience has been
+	expired  error
+}
+
+// until returns when done is true, the wait has expired or the group is closed
+// or broken. One waiting goroutine at a time drives the box. The rest park in
+// the Go scheduler, so that thousands of them do not take a thread each.
+func (w *wait) until(done func() bool) {
+	if done() {
+		return
+	}
+	select {
+	case w.baton <- struct{}{}:
+	default:
+		if !w.follow(done) {
+			return
+		}
+	}
+	w.drive(done)
+	<-w.baton
+}
+
+// follow waits for the baton, and reports whether it took it.
+func (w *wait) follow(done func() bool) bool {
+	w.mu.Lock()
+	w.call.following = true
+	w.mu.Unlock()
+	for !done() && !w.over() {
+		timer := time.NewTimer(w.patience.Left())
+		select {
+		case w.baton <- struct{}{}:
+			timer.Stop()
+			return true
+		case <-w.call.wake:
+		case <-w.ctx.Done():
+		case <-w.g.Ended():
+		case <-timer.C:
+		}
+		timer.Stop()
+	}
+	return false
+}
+
+func (w *wait) drive(done func() bool) {
+	moved := func() bool {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		before := w.moves
+		w.advance()
+		return w.moves != before || done() || w.g.Disturbed()
+	}
+	for {
+		idle := !w.waiter.Poll(moved)
+		for idle && !w.over() {
+			w.g.Probe()
+			w.sleep(moved)
+			idle = !moved()
+		}
+		if done() || w.over() {
+			return
+		}
+	}
+}
+
+// sleep sleeps once, and meanwhile shows huddle inspect what for.
+func (w *wait) sleep(ready func() bool) {
+	o, trace := &w.call.recv, &w.g.Me.Trace
+	if !o.pending.Load() {
+		o = &w.call.send
+	}
+	trace.Waiting, trace.Peer, trace.Tag = uint32(o.Kind), int32(o.Peer), int32(o.Tag)
+	w.waiter.Sleep(w.ctx, &w.g.Me.Mail, w.patience.Nap(), ready)
+	trace.Waiting = 0
+}
+
+// over reports whether to stop waiting for a call that is not done.
+func (w *wait) over() bool {
+	if !w.started {
+		w.patience, w.started = w.g.NewPatience(w.ctx), true
+	}
+	w.mu.Lock()
+	c := w.call
+	w.patience.Note(c.send.moved + c.recv.moved + w.sentTo(&c.send))
+	w.mu.Unlock()
+	w.expired = w.patience.Expired()
+	return w.expired != nil || w.g.Disturbed()
+}
+
+// sentTo counts the chunks sent on a pending send's link: waiting in a queue
+// that moves is progress.
+func (b *Box) sentTo(o *op) int {
+	if !o.pending.Load() {
+		return 0
+	}
+	return b.out[o.Peer].chunks
+}
+
+// abandon takes back what is still pending of the call, and returns the call's
+// error. failure is that of a half that has ended.
+func (w *wait) abandon(failure error) error {
+	send, recv := &w.call.send, &w.call.recv
+	groupErr := w.g.Err(w.ctx)
+	var late *fault.Fault
+	if w.expired != nil {
+		late = w.late()
+	}
+	clean := !recv.pending.Load() || w.cancelRecv(recv)
+	switch {
+	case !send.pending.Load():
+	case failure != nil && groupErr == nil:
+		// The receive failed, but the peer may be counting on the send, or be in
+		// the same position. Let it finish as if it had been small.
+		send.Data = bytes.Clone(send.Data)
+	default:
+		clean = w.cancelSend(send) && clean
+	}
+	if clean && groupErr == nil {
+		w.advance()
+		w.ring(w.g.Rank)
+	}
+	if send.pending.Load() && w.g.Enter() {
+		go w.linger(w.call)
+	}
+
+	switch {
+	case groupErr != nil:
+		return groupErr
+	case clean && failure != nil:
+		return failure
+	case clean:
+		return late
+	case late != nil:
+		return w.g.Expire(w.ctx, late)
+	}
+	return w.g.Fail(failure)
+}
+
+// late describes an expired wait.
+func (w *wait) late() *fault.Fault {
+	if o := &w.call.recv; o.pending.Load() {
+		from, tag := w.senders(o), "any tag"
+		if o.Tag != Any {
+			tag = fmt.Sprintf("tag %d", o.Tag)
+		}
+		return w.g.GaveUp(w.expired, from, fmt.Sprintf("%s not sent a message with %s", fault.Have(from), tag), &w.patience)
+	}
+	o := &w.call.send
+	to := []int{o.Peer}
+	return w.g.GaveUp(w.expired, to, fmt.Sprintf("%s not received the message with tag %d", fault.Have(to), o.Tag), &w.patience)
+}
+
+// linger sees through a send that no caller is waiting for, and leaves the group.
+func (b *Box) linger(c *Call) {
+	defer b.g.Leave()
+	for !c.Done() && !b.g.Disturbed() {
+		w := wait{Box: b, ctx: context.Background(), call: c}
+		w.until(c.Done)
+	}
+}
