@@ -1,0 +1,118 @@
+package collective
+
+import (
+	"github.com/huddle/huddle/internal/buffer"
+	"github.com/huddle/huddle/internal/fault"
+	"github.com/huddle/huddle/internal/layout"
+)
+
+// On the direct path each rank lends its buffers to the others, from the opening
+// step until a closing one. Goroutine ranks can lend any slice. A process rank can
+// lend memory from Alloc, by publishing where it lies in the job's file.
+
+// lend offers this rank's buffers, and reports whether the peers can reach them.
+func (k *call) lend() bool {
+	g := k.g
+	if g.Job.InProcess() || k.size == 1 {
+		return true
+	}
+	counts, refs := layout.RefsIn(g.BankOf(k.rank, g.NextBank()))
+	src, ok := g.Job.Locate(refs, k.src)
+	dst := 0
+	if ok && k.supply.dst {
+		dst, ok = g.Job.Locate(refs[src:], k.dst)
+	}
+	if ok {
+		counts.Src, counts.Dst = int64(src), int64(dst)
+	}
+	return ok
+}
+
+// borrow fills in the loans of process peers from what they published.
+func (k *call) borrow() error {
+	g := k.g
+	if g.Job.InProcess() {
+		return nil
+	}
+	if k.lists == nil {
+		k.lists = make([][2]buffer.List, k.size)
+	}
+	g.Views.Sweep(g.Job)
+	for r, slot := range g.Posted() {
+		if r == k.rank {
+			continue
+		}
+		var counts layout.Refs
+		published, refs := layout.RefsIn(g.BankOf(r, g.PostedBank()))
+		if slot.Offer&layout.OfferNothing != layout.OfferNothing {
+			counts = *published
+		}
+		if room := int64(len(refs)); counts.Src < 0 || counts.Dst < 0 || counts.Src > room || counts.Dst > room-counts.Src {
+			return fault.Damaged("a peer's list of buffers is too long")
+		}
+		var err error
+		loan := &g.Loans[r]
+		if loan.Src, err = k.resolve(&k.lists[r][0], refs[:counts.Src]); err != nil {
+			return err
+		}
+		if loan.Dst, err = k.resolve(&k.lists[r][1], refs[counts.Src:][:counts.Dst]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (k *call) resolve(list *buffer.List, refs []layout.Ref) (buffer.Buffer, error) {
+	list.Reset()
+	for _, ref := range refs {
+		piece, err := k.g.Views.Resolve(k.g.Job, ref)
+		if err != nil {
+			return buffer.Buffer{}, err
+		}
+		list.Add(piece)
+	}
+	return list.Buffer(), nil
+}
+
+// withLoans runs work while the peers' buffers are on loan, and then takes the
+// closing step. That step checks the group once more after work's last read: a
+// peer that has given up may have been changing its buffer.
+func (k *call) withLoans(work func() error) error {
+	g := k.g
+	g.SetBusy(true)
+	err := g.Check(k.ctx)
+	if err == nil {
+		if err = k.borrow(); err != nil {
+			err = g.Fail(err)
+		} else {
+			err = work()
+		}
+	}
+	g.SetBusy(false)
+	if err != nil {
+		return err
+	}
+	return k.step()
+}
+
+// strides calls f on n bytes a piece at a time, looking for a failure in between,
+// so that a peer that has given up soon gets its buffers back.
+func (k *call) strides(n, stride int, f func(off, n int)) error {
+	for off := 0; off < n; off += stride {
+		if off > 0 {
+			if err := k.g.Check(k.ctx); err != nil {
+				return err
+			}
+		}
+		f(off, min(stride, n-off))
+	}
+	return nil
+}
+
+// covers checks that a buffer of a peer's has n bytes at off.
+func (k *call) covers(b *buffer.Buffer, off, n int) error {
+	if off < 0 || n > b.Len()-off {
+		return k.g.Fail(fault.Damaged("a peer's buffer is shorter than its call says"))
+	}
+	return nil
+}

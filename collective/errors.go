@@ -1,0 +1,72 @@
+package collective
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/huddle/huddle/internal/fault"
+	"github.com/huddle/huddle/internal/group"
+)
+
+// The kinds of [Error], for errors.Is. An expired context or timeout shows as the
+// context's error instead.
+var (
+	// ErrInvalid means that this rank's own argument is bad.
+	ErrInvalid = fault.ErrInvalid
+	// ErrMismatch means that ranks disagree about a call, that a peer's argument
+	// is bad, or that a message does not fit its receive.
+	ErrMismatch = fault.ErrMismatch
+	// ErrPeerLost means that a rank that the call needs has died or closed the Comm.
+	ErrPeerLost = fault.ErrPeerLost
+	// ErrAborted means that a rank has broken the Comm, with Abort or Shrink or
+	// because its context ended.
+	ErrAborted = fault.ErrAborted
+	// ErrClosed means that this rank has closed the Comm.
+	ErrClosed = fault.ErrClosed
+)
+
+// Error is the failure of an operation.
+type Error struct {
+	Op    string // such as "allreduce"
+	Call  int64  // the collective's number on its Comm, from 1; otherwise 0
+	Ranks []int  // who is at fault: lost, absent, aborting or disagreeing
+	Err   error
+}
+
+// Error returns text such as "collective: barrier #7: ...".
+func (e *Error) Error() string {
+	if e.Call == 0 {
+		return fmt.Sprintf("collective: %s: %v", e.Op, e.Err)
+	}
+	return fmt.Sprintf("collective: %s #%d: %v", e.Op, e.Call, e.Err)
+}
+
+// Unwrap returns e.Err.
+func (e *Error) Unwrap() error { return e.Err }
+
+func newError(op string, call int64, err error) *Error {
+	e := &Error{Op: op, Call: call, Err: err}
+	if f, ok := errors.AsType[*fault.Fault](err); ok {
+		e.Ranks = slices.Clone(f.Ranks)
+	}
+	return e
+}
+
+// invalid returns the error for a bad argument that concerns no other rank.
+func invalid(op, format string, args ...any) error {
+	return &Error{Op: op, Err: fmt.Errorf("%w: %s", ErrInvalid, fmt.Sprintf(format, args...))}
+}
+
+// report turns an error from the layers below into an *Error. Once the Comm is
+// broken, that is the same one every time.
+func (m *member) report(op string, call int64, err error) error {
+	if err == nil {
+		return nil
+	}
+	if _, broken := errors.AsType[*group.Broken](err); broken {
+		m.broken.CompareAndSwap(nil, newError(op, call, err))
+		return m.broken.Load()
+	}
+	return newError(op, call, err)
+}

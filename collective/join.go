@@ -1,0 +1,157 @@
+package collective
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"time"
+
+	"github.com/huddle/huddle/internal/filestore"
+	"github.com/huddle/huddle/internal/group"
+	"github.com/huddle/huddle/internal/job"
+	"github.com/huddle/huddle/internal/launchenv"
+	"github.com/huddle/huddle/internal/layout"
+	"github.com/huddle/huddle/internal/meet"
+)
+
+// Config describes one process rank of a job. It may gain fields, so use keyed
+// literals.
+type Config struct {
+	// Name is where the ranks meet. Jobs that start at the same time need
+	// different names.
+	Name string
+	// Rank is this rank's number, from 0, and Size the number of ranks, up to 512.
+	Rank, Size int
+	// Timeout is the longest wait without progress, in a call whose context has no
+	// deadline. Zero means 10 minutes, and a negative value means no limit.
+	Timeout time.Duration
+	// Dir, if set, is a directory to meet in: for containers that share a volume
+	// but no network namespace.
+	Dir string
+}
+
+// timeout returns 0 for no limit.
+func (cfg *Config) timeout() time.Duration {
+	if cfg.Timeout == 0 {
+		return 10 * time.Minute
+	}
+	return max(cfg.Timeout, 0)
+}
+
+// bound applies the timeout to a wait that comes before there is a Comm.
+func (cfg *Config) bound(ctx context.Context) (context.Context, context.CancelFunc) {
+	if _, ok := ctx.Deadline(); ok || cfg.timeout() == 0 {
+		return ctx, func() {}
+	}
+	return context.WithTimeout(ctx, cfg.timeout())
+}
+
+// Join waits for all the ranks of a job, which belong to one user on one machine,
+// and returns this one's Comm. It needs Linux on amd64 or arm64, and elsewhere
+// returns [errors.ErrUnsupported].
+func Join(ctx context.Context, cfg Config) (*Comm, error) {
+	const op = "join"
+	switch {
+	case !job.Processes:
+		return nil, newError(op, 0, fmt.Errorf("%w: process ranks on %s/%s; use Run or Local", errors.ErrUnsupported, runtime.GOOS, runtime.GOARCH))
+	case cfg.Size < 1 || cfg.Size > layout.MaxRanks:
+		return nil, invalid(op, "size %d is not between 1 and %d", cfg.Size, layout.MaxRanks)
+	case cfg.Rank < 0 || cfg.Rank >= cfg.Size:
+		return nil, invalid(op, "rank %d is not between 0 and %d", cfg.Rank, cfg.Size-1)
+	case cfg.Name == "" && cfg.Size == 1:
+		return alone(cfg)
+	case cfg.Name == "":
+		return nil, invalid(op, "Config.Name is empty; give all the ranks of one job the same name")
+	}
+	ctx, cancel := cfg.bound(ctx)
+	defer cancel()
+	j, err := job.Join(ctx, meet.Config{Name: cfg.Name, Dir: cfg.Dir, Rank: cfg.Rank, Size: cfg.Size})
+	if err != nil {
+		return nil, newError(op, 0, err)
+	}
+	g, err := group.Root(j, cfg.timeout())
+	if err != nil {
+		return nil, newError(op, 0, err)
+	}
+	return newComm(g), nil
+}
+
+// alone returns a group of one, which works on every system.
+func alone(cfg Config) (*Comm, error) {
+	comms, err := local("join", 1, cfg)
+	if err != nil {
+		return nil, err
+	}
+	return comms[0], nil
+}
+
+// ConfigFromEnv returns the Config that this process's launcher gave it: huddle
+// run, torchrun, Open MPI's mpirun, MPICH's or Intel MPI's mpiexec, or Slurm's srun.
+// It describes the ranks on this host only, under a name unique to the launch.
+// Without a launcher it describes a group of one.
+//
+// HUDDLE_NAME, HUDDLE_RANK and HUDDLE_SIZE come first, and must be set together.
+// HUDDLE_TIMEOUT (such as 30, 30s or 5m) and HUDDLE_DIR fill the other fields.
+func ConfigFromEnv() (Config, error) {
+	cfg, _, err := readEnv()
+	return cfg, err
+}
+
+func readEnv() (Config, launchenv.Env, error) {
+	env, err := launchenv.Read(os.Getenv)
+	if err != nil {
+		return Config{}, env, invalid("join", "%v", err)
+	}
+	return Config{Name: env.Name, Rank: env.Rank, Size: env.Size, Timeout: env.Timeout, Dir: env.Dir}, env, nil
+}
+
+// JoinEnv is [Join] with [ConfigFromEnv]. It refuses a job that spans hosts, since
+// reducing over one host's ranks alone would be a wrong answer.
+func JoinEnv(ctx context.Context) (*Comm, error) {
+	cfg, env, err := readEnv()
+	switch {
+	case err != nil:
+		return nil, err
+	case env.WorldSize > env.Size:
+		return nil, invalid("join", "the job spans hosts: %s started %d ranks, and %d are on this one; use the two-tier backend in package collective/tier",
+			env.Launcher, env.WorldSize, env.Size)
+	case env.Launcher == "":
+		return alone(cfg)
+	}
+	return Join(ctx, cfg)
+}
+
+// A Store lets ranks agree on a name through whatever they already share.
+type Store interface {
+	// LoadOrStore returns the value of key, having first set it to value if it had
+	// none, all in one atomic step. A value left by an earlier job does no harm.
+	LoadOrStore(ctx context.Context, key, value string) (actual string, err error)
+}
+
+// FileStore returns a Store kept in the file at path, which is made if need be.
+func FileStore(path string) Store { return fileStore(path) }
+
+type fileStore string
+
+func (path fileStore) LoadOrStore(ctx context.Context, key, value string) (string, error) {
+	return filestore.LoadOrStore(ctx, string(path), key, value)
+}
+
+// JoinStore is [Join] under a unique name that the ranks agree on through s.
+// cfg.Name may be empty; it tells apart jobs that share a Store.
+func JoinStore(ctx context.Context, s Store, cfg Config) (*Comm, error) {
+	if s == nil {
+		return nil, invalid("join", "the Store is nil")
+	}
+	storeCtx, cancel := cfg.bound(ctx)
+	defer cancel()
+	name, err := s.LoadOrStore(storeCtx, "huddle/"+cfg.Name, "job-"+rand.Text()[:16])
+	if err != nil {
+		return nil, newError("join", 0, fmt.Errorf("agreeing on a name: %w", err))
+	}
+	cfg.Name = name
+	return Join(ctx, cfg)
+}

@@ -1,0 +1,88 @@
+package collective
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+
+	"github.com/huddle/huddle/internal/fault"
+	"github.com/huddle/huddle/internal/group"
+	"github.com/huddle/huddle/internal/job"
+	"github.com/huddle/huddle/internal/layout"
+)
+
+// Local returns the Comms of a new job whose ranks are goroutines of this process,
+// in rank order. Any slice is as fast between them as one from [Alloc]. A rank that
+// ends must close its Comm, since its peers cannot otherwise tell.
+func Local(size int) ([]*Comm, error) { return local("local", size, Config{}) }
+
+func local(op string, size int, cfg Config) ([]*Comm, error) {
+	if size < 1 || size > layout.MaxRanks {
+		return nil, invalid(op, "size %d is not between 1 and %d", size, layout.MaxRanks)
+	}
+	jobs, err := job.Local(size)
+	if err != nil {
+		return nil, invalid(op, "%v", err)
+	}
+	comms := make([]*Comm, size)
+	for rank, j := range jobs {
+		g, err := group.Root(j, cfg.timeout())
+		if err != nil {
+			return nil, newError(op, 0, err)
+		}
+		comms[rank] = newComm(g)
+	}
+	return comms, nil
+}
+
+// Run calls rank on size goroutines, each with its own Comm of a new job, and
+// returns when they all have. It closes each Comm as its function returns.
+//
+// When a rank fails, panics or calls runtime.Goexit, Run aborts the others, cancels
+// their context and returns that first cause. After a panic or Goexit, the others'
+// error is an [ErrPeerLost] as well as an [ErrAborted].
+func Run(ctx context.Context, size int, rank func(context.Context, *Comm) error) error {
+	comms, err := local("run", size, Config{})
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	var (
+		wg    sync.WaitGroup
+		once  sync.Once
+		first error
+		errs  = make([]error, size)
+	)
+	for r, c := range comms {
+		wg.Go(func() {
+			guard("run", r, func() error { return rank(ctx, c) }, func(err error, crashed bool) {
+				if errs[r] = err; err != nil {
+					once.Do(func() { first = err })
+					c.abandon(err, crashed)
+					cancel(err)
+				}
+				c.Close()
+				c.g.Job.Exit() // for the Comms that it has split off and left open
+			})
+		})
+	}
+	wg.Wait()
+	// A rank that has been aborted may return before the one that aborted it.
+	if by := comms[0].g.Breaker(); errors.Is(first, ErrAborted) && by >= 0 && errs[by] != nil {
+		return errs[by]
+	}
+	return first
+}
+
+// abandon breaks c because its rank has failed.
+func (c *Comm) abandon(err error, crashed bool) {
+	if !crashed {
+		c.Abort(err)
+	} else if c.g.Enter() {
+		defer c.g.Leave()
+		what, _, _ := strings.Cut(errors.Unwrap(err).Error(), "\n")
+		_ = c.g.Break(fault.New(ErrPeerLost, []int{c.Rank()}, "%v: %s", ErrPeerLost, what).Also(ErrAborted))
+	}
+}

@@ -1,0 +1,129 @@
+package collective
+
+import (
+	"context"
+	"math"
+
+	"github.com/huddle/huddle/internal/buffer"
+	"github.com/huddle/huddle/internal/fault"
+	"github.com/huddle/huddle/internal/layout"
+	"github.com/huddle/huddle/internal/mail"
+)
+
+// AnySource and AnyTag make a receive match a message from any rank, or with any
+// tag. They are not -1, so that rank-1 on rank 0 is an error.
+const AnySource, AnyTag = math.MinInt32, math.MinInt32
+
+// Status describes a message.
+type Status struct {
+	Source, Tag int
+	Count       int // of elements
+}
+
+// Send sends src to a rank, which may be this one, with a tag from 0 to 2^31-1.
+// Messages between two ranks with one tag arrive in order, and other tags do not
+// block them. Message calls are safe beside each other and beside collectives.
+//
+// Send may wait for the matching [Recv]. Once it has returned, the message can be
+// received even if the sender exits. If ctx ends before any data has moved, the
+// message is not sent and the Comm still works; later than that, the Comm breaks.
+func Send[T any](ctx context.Context, c *Comm, src []T, to, tag int) error {
+	_, err := c.exchange(ctx, "send", elemOf[T](), request(layout.Send, src, to, tag), nil)
+	return err
+}
+
+// StartSend is [Send] in the background. The message takes its place among this
+// rank's others now, and does not wait for any [Comm.Start].
+func StartSend[T any](ctx context.Context, c *Comm, src []T, to, tag int) *Work {
+	w := newWork()
+	call, err := c.submit(ctx, "send", elemOf[T](), request(layout.Send, src, to, tag), nil)
+	if err != nil {
+		return w.finish(err)
+	}
+	wait := func() {
+		_, err := c.await(ctx, "send", call)
+		w.finish(err)
+	}
+	if call.Done() {
+		wait()
+	} else {
+		go wait()
+	}
+	return w
+}
+
+// Recv receives the first message that matches from and tag into the start of dst.
+// If its type differs or dst is too short, Recv returns its Status with
+// [ErrMismatch], and leaves it queued.
+//
+// With [AnySource], Recv gets [ErrPeerLost] only once every other rank is gone.
+func Recv[T any](ctx context.Context, c *Comm, dst []T, from, tag int) (Status, error) {
+	return c.exchange(ctx, "recv", elemOf[T](), nil, request(layout.Recv, dst, from, tag))
+}
+
+// SendRecv sends src to one rank while it receives dst from another, or the same,
+// both with one tag. Ranks that all call it cannot deadlock. The buffers must not
+// overlap. If the receive fails, the message sent may still be delivered.
+func SendRecv[T any](ctx context.Context, c *Comm, dst, src []T, from, to, tag int) (Status, error) {
+	return c.exchange(ctx, "sendrecv", elemOf[T](), request(layout.Send, src, to, tag), request(layout.Recv, dst, from, tag))
+}
+
+// Probe waits for a message that [Recv] would match, and returns its Status without
+// receiving it.
+func Probe[T any](ctx context.Context, c *Comm, from, tag int) (Status, error) {
+	return c.exchange(ctx, "probe", elemOf[T](), nil, request[T](layout.Probe, nil, from, tag))
+}
+
+func request[T any](kind layout.Kind, buf []T, peer, tag int) *mail.Request {
+	return &mail.Request{Kind: kind, Peer: peer, Tag: tag, Data: buffer.Bytes(buf), Count: len(buf)}
+}
+
+func (c *Comm) exchange(ctx context.Context, op string, e elem, send, recv *mail.Request) (Status, error) {
+	call, err := c.submit(ctx, op, e, send, recv)
+	if err != nil {
+		return Status{}, err
+	}
+	return c.await(ctx, op, call)
+}
+
+// submit starts a message call. If it succeeds, the caller must call await.
+func (c *Comm) submit(ctx context.Context, op string, e elem, send, recv *mail.Request) (call *mail.Call, err error) {
+	if err := c.enter(op); err != nil {
+		return nil, err
+	}
+	if err = c.checkMessage(e, send, recv); err == nil {
+		call, err = c.box.Submit(ctx, send, recv)
+	}
+	if err != nil {
+		c.g.Leave()
+	}
+	return call, c.report(op, 0, err)
+}
+
+func (c *Comm) await(ctx context.Context, op string, call *mail.Call) (Status, error) {
+	defer c.g.Leave()
+	status, err := c.box.Wait(ctx, call)
+	return Status(status), c.report(op, 0, err)
+}
+
+// checkMessage checks the requests, and fills in their type.
+func (c *Comm) checkMessage(e elem, send, recv *mail.Request) error {
+	if e.refused != nil {
+		return fault.Invalid(c.Rank(), "%s", e.problem())
+	}
+	for _, r := range [...]*mail.Request{send, recv} {
+		switch wild := r == recv; {
+		case r == nil:
+		case (r.Peer < 0 || r.Peer >= c.Size()) && (!wild || r.Peer != AnySource):
+			return fault.Invalid(c.Rank(), "%d is not a rank from 0 to %d", r.Peer, c.Size()-1)
+		case (r.Tag < 0 || r.Tag > math.MaxInt32) && (!wild || r.Tag != AnyTag):
+			return fault.Invalid(c.Rank(), "tag %d is not between 0 and %d", r.Tag, math.MaxInt32)
+		default:
+			r.Elem = e.id
+		}
+	}
+	if send != nil && recv != nil && buffer.Overlap(send.Data, recv.Data) {
+		return fault.Invalid(c.Rank(), "dst and src overlap")
+	}
+	return nil
+}

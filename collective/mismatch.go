@@ -1,0 +1,116 @@
+package collective
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/huddle/huddle/internal/fault"
+	"github.com/huddle/huddle/internal/group"
+	"github.com/huddle/huddle/internal/layout"
+)
+
+// A refusal is the error of a call that failed on every rank of g in the opening
+// step, and so left them in step with each other.
+type refusal struct {
+	error
+	g *group.Group
+}
+
+func (r *refusal) Unwrap() error { return r.error }
+
+// refuse ends a call that the ranks disagree about. They all know it, so they can
+// take one more step to describe their calls to each other in words.
+func (k *call) refuse() error {
+	blamed, oneKind := k.blame()
+	unbalanced := blamed == nil
+	slot := k.g.NextSlot()
+	slot.Table[0] = uint64(copy(slot.Payload, k.describe(oneKind)))
+	if unbalanced {
+		k.postCounts(slot)
+	}
+	if err := k.step(); err != nil {
+		return err
+	}
+	if k.bad != nil {
+		return &refusal{k.bad, k.g}
+	}
+	text := ""
+	if unbalanced {
+		blamed, text = k.findImbalance()
+	} else {
+		text = k.gatherDescriptions(blamed)
+	}
+	return &refusal{fault.New(ErrMismatch, blamed, "%v: %s", ErrMismatch, text), k.g}
+}
+
+// blame returns the ranks with a bad argument if there are any, and otherwise
+// those outside the majority, or all if there is no majority. It returns nil if
+// the calls are all alike. oneKind says that they are at least the same operation.
+func (k *call) blame() (blamed []int, oneKind bool) {
+	slots, votes := k.g.Posted(), map[layout.Call]int{}
+	oneKind = true
+	for r := range slots {
+		votes[k.essence(r)]++
+		oneKind = oneKind && slots[r].Call.Kind == k.sig.Kind
+	}
+	blamed = k.g.Where(func(r int) bool { return slots[r].Offer&layout.OfferInvalid != 0 })
+	if blamed == nil {
+		blamed = k.g.Where(func(r int) bool { return 2*votes[k.essence(r)] <= k.size })
+	}
+	return blamed, oneKind
+}
+
+// describe returns this rank's call in words that follow "rank 0 has".
+func (k *call) describe(oneKind bool) string {
+	if k.bad != nil {
+		return "an " + k.bad.Error()
+	}
+	text := k.sig.String()
+	if oneKind {
+		text = strings.TrimPrefix(text, k.sig.Kind.String()+" of ")
+	}
+	if k.label != "" {
+		text += fmt.Sprintf(" labelled %q", k.label)
+	}
+	switch k.sig.Kind {
+	case layout.AllGatherV, layout.GatherV, layout.ScatterV, layout.ReduceScatterV:
+		counts := make([]int, k.size)
+		for r := range counts {
+			counts[r] = k.parts[r+1] - k.parts[r]
+		}
+		text += fmt.Sprintf(" with counts %v", counts)
+	}
+	if limit := layout.MinPayload - 32; len(text) > limit {
+		text = fmt.Sprintf("%s... (hash %016x)", text[:limit], k.sig.Digest)
+	}
+	return text
+}
+
+// gatherDescriptions joins the posted descriptions, each distinct one once.
+func (k *call) gatherDescriptions(blamed []int) string {
+	var texts []string
+	ranks := map[string][]int{}
+	for r, slot := range k.g.Posted() {
+		text := strings.ToValidUTF8(string(slot.Payload[:min(slot.Table[0], uint64(len(slot.Payload)))]), "")
+		if ranks[text] == nil {
+			texts = append(texts, text)
+		}
+		ranks[text] = append(ranks[text], r)
+	}
+	const most = 6
+	var clauses []string
+	for i, text := range texts {
+		if i < most/2 || len(clauses) < most && (len(texts) <= most || slices.Contains(blamed, ranks[text][0])) {
+			clauses = append(clauses, fault.Have(ranks[text])+" "+text)
+		}
+	}
+	if more := len(texts) - len(clauses); more > 0 {
+		clauses = append(clauses, fmt.Sprintf("and there are %d other versions", more))
+	}
+	text := strings.Join(clauses, ", ")
+	if kind := k.sig.Kind; kind == layout.Gather || kind == layout.Scatter {
+		text += " (the root counts the whole, and each other rank its Shard of that)"
+	}
+	return text
+}

@@ -1,0 +1,129 @@
+package collective
+
+import "github.com/huddle/huddle/internal/layout"
+
+// A path is how a call's data travels.
+type path uint8
+
+const (
+	inline path = iota // with the opening step
+	staged             // through the banks, in chunks
+	direct             // between the ranks' own buffers
+)
+
+var pathNames = [...]string{inline: "inline", staged: "staged", direct: "direct"}
+
+// A supply says what the peers need from this rank's buffers.
+type supply struct {
+	// reach is the length in bytes of the longest src of any rank, as far as this
+	// one knows. It is 0 if the peers need nothing from this rank.
+	reach int
+	// uneven says that reach is only a guess, so peers may want another path.
+	uneven bool
+	// byPart says that each peer reads its own part of src, not all of it.
+	byPart bool
+	// dst says that on the direct path peers write to dst.
+	dst bool
+}
+
+// open takes the opening step, in which each rank publishes its call and offers
+// its data in the way that suits it. Each then reads what all have published, so
+// they all reach the same verdict and choose the same path.
+func (k *call) open(s supply) error {
+	g := k.g
+	k.supply = s
+	k.counters.Bytes = int64(max(k.src.Len(), k.dst.Len()))
+	trace := &g.Me.Trace
+	trace.Calls[trace.Begun%uint64(len(trace.Calls))] = k.sig
+
+	slot := g.NextSlot()
+	offer := layout.OfferInvalid
+	if k.bad == nil {
+		offer = k.offer(slot)
+	}
+	if k.inPlace {
+		offer |= layout.OfferInPlace
+	}
+	slot.Offer, slot.Call = offer, k.sig
+	if err := k.step(); err != nil {
+		return err
+	}
+
+	slots, same := g.Posted(), true
+	all, some := offer, offer
+	for r := range slots {
+		h := slots[r].Header
+		all, some, same = all&h.Offer, some|h.Offer, same && h.Call == k.sig
+	}
+	if some&layout.OfferInvalid != 0 || !k.agreed(same) {
+		return k.refuse()
+	}
+	k.inPlace = some&layout.OfferInPlace != 0
+	switch {
+	case all&layout.OfferInline != 0:
+		k.path = inline
+	case all&layout.OfferDirect != 0:
+		k.path = direct
+	default:
+		k.path, k.primed = staged, all&layout.OfferStaged != 0
+	}
+	return nil
+}
+
+// offer makes src available before knowing what the peers will do. When they all
+// do the same, which is usual, that saves a step.
+func (k *call) offer(slot *layout.Slot) layout.Offer {
+	s, plan, n := &k.supply, &k.g.Plan, k.src.Len()
+	switch {
+	case s.reach == 0 || n == 0 && !s.dst:
+		return layout.OfferNothing
+	case s.reach <= plan.Tiny:
+		k.src.Read(slot.Payload[:n], 0)
+		if s.uneven && k.lend() {
+			return layout.OfferInline | layout.OfferDirect
+		}
+		return layout.OfferInline
+	case k.lend():
+		return layout.OfferDirect
+	case s.reach <= plan.Inline:
+		k.src.Read(slot.Payload[:n], 0)
+		return layout.OfferInline
+	case k.sizeChunk():
+		k.stage(0)
+		return layout.OfferStaged
+	}
+	return 0
+}
+
+// agreed reports whether the posted calls fit together. For most operations they
+// must be the same.
+func (k *call) agreed(same bool) bool {
+	switch k.sig.Kind {
+	case layout.Gather, layout.Scatter:
+		slots := k.g.Posted()
+		for r := range slots {
+			if k.essence(r) != k.essence(k.rank) {
+				return false
+			}
+		}
+		return true
+	case layout.AllToAllV:
+		return same && k.balanced()
+	}
+	return same
+}
+
+// essence returns a rank's posted call in a form that is equal on ranks that
+// agree. In a Gather or a Scatter, the count becomes how far that rank's part is
+// from the length that its root expects.
+func (k *call) essence(rank int) layout.Call {
+	slots := k.g.Posted()
+	c := slots[rank].Call
+	if root := int(c.Root); (c.Kind == layout.Gather || c.Kind == layout.Scatter) && root < k.size {
+		lo, hi := Shard(int(slots[root].Call.Count), rank, k.size)
+		if c.Count -= int64(hi - lo); rank == root {
+			c.Count = 0
+		}
+	}
+	return c
+}

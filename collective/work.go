@@ -1,0 +1,171 @@
+package collective
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"time"
+
+	"github.com/huddle/huddle/internal/fault"
+)
+
+// Work is an operation that runs in the background. It finishes whether or not
+// anyone waits for it.
+type Work struct {
+	done chan struct{}
+	err  error
+}
+
+func newWork() *Work { return &Work{done: make(chan struct{})} }
+
+func (w *Work) finish(err error) *Work {
+	w.err = err
+	close(w.done)
+	return w
+}
+
+// Wait returns the operation's error once it has finished. Until then the
+// operation owns its buffers.
+func (w *Work) Wait() error {
+	<-w.done
+	return w.err
+}
+
+// Done returns a channel that is closed when the operation has finished.
+func (w *Work) Done() <-chan struct{} { return w.done }
+
+// WaitAll waits for all the works, even after an error, and returns the first
+// error in argument order. It skips any that are nil.
+func WaitAll(works ...*Work) error {
+	var first error
+	for _, w := range works {
+		if w == nil {
+			continue
+		}
+		if err := w.Wait(); first == nil {
+			first = err
+		}
+	}
+	return first
+}
+
+// lenderKey marks the context of a Start's function with the Comm that it was
+// started on.
+type lenderKey struct{ c *Comm }
+
+// Start runs f in the background, after the functions of earlier Starts. Its
+// collectives take their place in c's order now: a later collective on c first
+// waits for f. f must use the Comm that it is given, and only until it returns.
+//
+// If f panics or fails, c is aborted, because its next call would otherwise be
+// paired with its peers' previous one. The exception is the [ErrMismatch] or
+// [ErrInvalid] of a collective, which every rank gets. If c is broken or closed,
+// or ctx ends, before f's turn, f does not run.
+func (c *Comm) Start(ctx context.Context, f func(context.Context, *Comm) error) *Work {
+	w := newWork()
+	if c != nil {
+		c.starting.Lock()
+		defer c.starting.Unlock()
+	}
+	if err := c.takeTurn("start"); err != nil {
+		return w.finish(err)
+	}
+	defer c.turn.Store(turnFree)
+	go c.runStarted(ctx, c.started.Swap(w), w, f)
+	return w
+}
+
+func (c *Comm) runStarted(ctx context.Context, previous, w *Work, f func(context.Context, *Comm) error) {
+	if previous != nil {
+		select {
+		case <-previous.done:
+		case <-ctx.Done():
+		case <-c.g.Ended():
+		}
+	}
+	if err := c.g.Check(ctx); err != nil {
+		c.g.Leave()
+		w.finish(c.report("start", 0, err))
+		return
+	}
+	lent := &Comm{member: c.member}
+	ctx = context.WithValue(ctx, lenderKey{c}, w)
+	guard("start", c.Rank(), func() error { return f(ctx, lent) }, func(err error, _ bool) {
+		if r, ok := errors.AsType[*refusal](err); err != nil && (!ok || r.g != c.g) {
+			c.Abort(err)
+		}
+		if !lent.turn.CompareAndSwap(turnFree, turnOver) {
+			c.Abort(errors.New("a Start's function returned while its Comm was still in a collective"))
+		}
+		if nested := lent.started.Load(); nested != nil {
+			<-nested.done
+		}
+		c.g.Leave()
+		w.finish(err)
+	})
+}
+
+// awaitStarted waits for earlier Starts, on behalf of a collective.
+func (c *Comm) awaitStarted(ctx context.Context, op string) error {
+	w := c.started.Load()
+	if w == nil {
+		return nil
+	}
+	if own, ok := ctx.Value(lenderKey{c}).(*Work); ok && !own.finished() {
+		return newError(op, 0, fault.Invalid(c.Rank(), "a Start's function must use the Comm that it is given"))
+	}
+	g := c.g
+	for patience := g.NewPatience(ctx); !w.finished(); {
+		if g.Disturbed() {
+			return c.report(op, 0, g.Check(ctx))
+		}
+		patience.Note(g.Progress())
+		if expired := patience.Expired(); expired != nil {
+			return c.report(op, 0, g.Expire(ctx, g.GaveUp(expired, g.Behind(), "an earlier Start has not finished", &patience)))
+		}
+		timer := time.NewTimer(patience.Nap())
+		select {
+		case <-w.done:
+		case <-ctx.Done():
+		case <-g.Ended():
+		case <-timer.C:
+		}
+		timer.Stop()
+	}
+	c.started.Store(nil)
+	return nil
+}
+
+func (w *Work) finished() bool {
+	select {
+	case <-w.done:
+		return true
+	default:
+		return false
+	}
+}
+
+// guard calls f and then done, even if f panics or calls runtime.Goexit, which
+// count as crashes and become errors.
+func guard(op string, rank int, f func() error, done func(err error, crashed bool)) {
+	var err error
+	crashed := true
+	defer func() {
+		if crashed {
+			e := &Error{Op: op, Ranks: []int{rank}}
+			switch v := recover().(type) {
+			case nil:
+				e.Err = fmt.Errorf("rank %d called runtime.Goexit", rank)
+			case error:
+				e.Err = fmt.Errorf("rank %d panicked: %w\n\n%s", rank, v, debug.Stack())
+			default:
+				e.Err = fmt.Errorf("rank %d panicked: %v\n\n%s", rank, v, debug.Stack())
+			}
+			err = e
+		}
+		done(err, crashed)
+	}()
+	err = f()
+	crashed = false
+}
