@@ -1,0 +1,101 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/huddle/huddle/internal/launchenv"
+	"github.com/huddle/huddle/launch"
+)
+
+const runHelp = `Usage: huddle run -n N [flags] PROGRAM [ARGS...]
+
+Starts N copies of PROGRAM, with HUDDLE_NAME, HUDDLE_RANK and HUDDLE_SIZE set.
+When one fails, the others are stopped, and huddle exits with its status.
+
+Examples:
+  huddle run -n 4 ./train -steps 900            four ranks
+  huddle run -n 4 -bind ./train                 each on cores of its own
+  huddle run -n 4 -min 2 ./train                carry on while two are alive
+  huddle run -n 4 -restarts 3 ./train           start again after a failure
+  huddle run -n 8 -show 0 -log-dir logs ./train show rank 0, and log them all
+  huddle run -n 2 sh -c 'echo $HUDDLE_RANK'     any program will do
+
+Flags:
+`
+
+func runCommand(args []string) error {
+	var opts launch.Options
+	flags := flag.NewFlagSet("run", flag.ContinueOnError)
+	flags.IntVar(&opts.Size, "n", 0, "start `N` ranks")
+	flags.StringVar(&opts.Name, "name", "", "the job's `name` (default: the program's, made unique)")
+	flags.IntVar(&opts.Min, "min", 0, "carry on after failures while `N` ranks are left (default: all)")
+	flags.IntVar(&opts.Restarts, "restarts", 0, "start a failed job again up to `N` times")
+	flags.BoolVar(&opts.Bind, "bind", false, "pin ranks to cores, keeping neighbours on one cache")
+	flags.BoolVar(&opts.Prefix, "prefix", true, "start each line with its rank")
+	flags.StringVar(&opts.LogDir, "log-dir", "", "also write the output of rank N to `dir`/rank-N.log")
+	flags.Func("show", "show only the output of these `ranks`, such as 0 or 0,2-3", func(s string) (err error) {
+		opts.Show, err = parseRanks(s)
+		return err
+	})
+	flags.Func("timeout", "fail a call that waits this `long` without progress; 0 is for ever (default 10m)", durationFlag(&opts.Timeout, -1))
+	flags.Func("time-limit", "stop the whole job after this `long`, with status 124", durationFlag(&opts.TimeLimit, 0))
+	flags.Func("grace", "kill ranks this `long` after asking them to stop (default 5s)", durationFlag(&opts.Grace, -1))
+	if err := parseFlags(flags, runHelp, args); err != nil {
+		return err
+	}
+	if flags.NArg() == 0 {
+		return usageError("name a program to run")
+	}
+	if opts.Size == 0 {
+		return usageError("say how many ranks to start, with -n before the program's name")
+	}
+
+	err := launch.Run(context.Background(), opts, flags.Arg(0), flags.Args()[1:]...)
+	if failure, ok := errors.AsType[*launch.Error](err); ok {
+		return exitError{
+			error:  failure.Err,
+			status: failure.Status,
+			usage:  failure.Rank < 0 && failure.Status == statusUsage,
+			quiet:  errors.Is(err, syscall.EPIPE), // as any command is before "| head"
+		}
+	}
+	return err
+}
+
+// durationFlag parses into dst. In Options 0 stands for the default, so a 0 that
+// the user typed is stored as zero.
+func durationFlag(dst *time.Duration, zero time.Duration) func(string) error {
+	return func(s string) (err error) {
+		if *dst, err = launchenv.ParseDuration(s); *dst == 0 {
+			*dst = zero
+		}
+		return err
+	}
+}
+
+// parseRanks parses a list such as "0,2-3".
+func parseRanks(list string) ([]int, error) {
+	var ranks []int
+	for item := range strings.SplitSeq(list, ",") {
+		from, to, isRange := strings.Cut(item, "-")
+		if !isRange {
+			to = from
+		}
+		lo, errLo := strconv.ParseUint(from, 10, 16)
+		hi, errHi := strconv.ParseUint(to, 10, 16)
+		if errLo != nil || errHi != nil || lo > hi {
+			return nil, fmt.Errorf("%q is neither a rank nor a range such as 2-3", item)
+		}
+		for rank := lo; rank <= hi; rank++ {
+			ranks = append(ranks, int(rank))
+		}
+	}
+	return ranks, nil
+}

@@ -1,0 +1,316 @@
+//go:build amd64 || arm64
+
+package main
+
+import (
+	"bufio"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/huddle/huddle/collective"
+	"github.com/huddle/huddle/internal/host"
+)
+
+// prelude gives the ranks' scripts a way to wait for each other: "mark NAME"
+// records the shell's pid in a file, and "await NAME..." waits for such files.
+const prelude = `r=$HUDDLE_RANK
+mark() { echo $$ >$1.tmp; mv $1.tmp $1; }
+await() { for f; do until [ -e $f ]; do sleep 0.02; done; done; }
+await_exit() { await $1; while kill -0 $(cat $1) 2>/dev/null; do sleep 0.02; done; }
+idle() { while :; do sleep 0.05; done; }
+`
+
+// ranks returns "huddle run" with a shell script as its program.
+func ranks(t *testing.T, flags, script string) *exec.Cmd {
+	return huddle(t, slices.Concat([]string{"run"}, strings.Fields(flags), []string{"sh", "-c", prelude + script})...)
+}
+
+// wrapped runs script as the child of a shell that dies at the first signal.
+func wrapped(script string) string { return "sh -c '" + prelude + script + "' & wait" }
+
+func eventually(t *testing.T, what string, done func() bool) {
+	t.Helper()
+	for start := time.Now(); !done(); time.Sleep(5 * time.Millisecond) {
+		if time.Since(start) > 30*time.Second {
+			t.Fatalf("still waiting for %s", what)
+		}
+	}
+}
+
+// marked waits for marks, and returns the pids in them.
+func marked(t *testing.T, cmd *exec.Cmd, names ...string) (pids []int) {
+	t.Helper()
+	for _, name := range names {
+		eventually(t, "the mark "+name, func() bool {
+			text, _ := os.ReadFile(filepath.Join(cmd.Dir, name))
+			pid, err := strconv.Atoi(strings.TrimSpace(string(text)))
+			if err == nil {
+				pids = append(pids, pid)
+			}
+			return err == nil
+		})
+	}
+	return pids
+}
+
+// state returns a process's state letter, which is Z if it is dead or gone.
+func state(pid int) string {
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	if err != nil {
+		return "Z"
+	}
+	return strings.Replace(strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))[0], "X", "Z", 1)
+}
+
+func running(pid int) bool { return state(pid) != "Z" }
+
+func send(t *testing.T, cmd *exec.Cmd, sig syscall.Signal) {
+	t.Helper()
+	if err := cmd.Process.Signal(sig); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func sortedLines(text string) []string {
+	return slices.Sorted(strings.SplitSeq(strings.TrimSuffix(text, "\n"), "\n"))
+}
+
+func TestRunStatus(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		flags, script string
+		status        int
+		says          string
+	}{
+		"exit":   {"-n 3", `[ $r = 1 ] && exit 7; idle`, 7, "huddle: rank 1 exited with status 7"},
+		"signal": {"-n 3", `[ $r = 2 ] && kill -KILL $$; idle`, 137, "rank 2 was killed by SIGKILL"},
+		"earlier of two": {
+			"-n 2", `[ $r = 1 ] && { mark a; exit 3; }; await_exit a; sleep 0.1; exit 4`, 3, "rank 1 exited"},
+		"a peer's status 1 comes first": {
+			"-n 2", `[ $r = 0 ] && { mark a; exit 1; }; await_exit a; exit 7`, 7, "rank 1 exited"},
+		"a peer's complaint comes first": {
+			"-n 2", `[ $r = 0 ] && { mark a; echo "` + collective.ErrPeerLost.Error() + `" >&2; exit 2; }; await_exit a; exit 1`, 1, "rank 1 exited"},
+		"a stopped rank's status": {
+			"-n 2", `[ $r = 0 ] && { await a; exit 1; }; trap "exit 9" TERM; mark a; idle`, 1, "rank 0 exited"},
+		"a frozen rank": {
+			"-n 2 -grace 1h", `[ $r = 0 ] && { await a; sleep 0.1; exit 5; }; trap exit TERM; mark a; kill -STOP $$; idle`, 5, "rank 0 exited"},
+		"enough left": {
+			"-n 3 -min 2", `[ $r = 0 ] && { mark a; exit 7; }; await_exit a; sleep 0.7`, 0, "rank 0 exited with status 7; carrying on with 2 of 3"},
+		"too few left": {
+			"-n 3 -min 2", `case $r in 2) mark a; exit 7;; 0) await_exit a; sleep 0.1; exit 8;; esac; idle`, 7, "rank 2 exited with status 7\n"},
+		"out of restarts": {"-n 1 -restarts 2", `exit $((10 + HUDDLE_RESTART))`, 12, "restart 2 of 2"},
+		"time limit":      {"-n 2 -time-limit 100ms -restarts 1", `idle`, 124, "time limit of 100ms"},
+		"bad log dir":     {"-n 1 -log-dir /dev/null/logs", `true`, 1, "log directory"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			begin(t, ranks(t, c.flags, c.script))().expect(t, c.status, c.says)
+		})
+	}
+}
+
+func TestRunBadProgram(t *testing.T) {
+	t.Parallel()
+	for program, status := range map[string]int{"no-such-program": 127, "./no-such-file": 127, "/dev/null": 126} {
+		begin(t, huddle(t, "run", "-n", "2", "-restarts", "1", program))().expect(t, status, "cannot start rank 0", program)
+	}
+}
+
+func TestRunEnvironment(t *testing.T) {
+	t.Parallel()
+	const script = `echo $HUDDLE_NAME $r/$HUDDLE_SIZE $GOMAXPROCS $HUDDLE_TIMEOUT $(cat)`
+	cpus := host.ReadCPUs().Usable()
+	cmd := ranks(t, "-n 2 -name job -timeout 90s", script)
+	cmd.Stdin = strings.NewReader("input")
+	begin(t, cmd)().expect(t, 0,
+		fmt.Sprintf("[0] job 0/2 %d 1m30s input\n", max(1, cpus/2)),
+		fmt.Sprintf("[1] job 1/2 %d 1m30s\n", max(1, cpus/2)))
+
+	begin(t, ranks(t, "-n 1 -name job", script))().expect(t, 0, fmt.Sprintf("job 0/1 %d\n", cpus))
+
+	cmd = ranks(t, "-n 2 -name job", script)
+	cmd.Env = append(cmd.Env, "GOMAXPROCS=7", "HUDDLE_RANK=9")
+	begin(t, cmd)().expect(t, 0, "[1] job 1/2 7\n")
+}
+
+func TestRunNamesAreFresh(t *testing.T) {
+	t.Parallel()
+	const script = `echo $HUDDLE_NAME; mark $HUDDLE_RESTART-$r; await $HUDDLE_RESTART-0 $HUDDLE_RESTART-1; [ $HUDDLE_RESTART = 1 ]`
+	waits := []func() outcome{
+		begin(t, ranks(t, "-n 2 -restarts 5 -prefix=false", script)),
+		begin(t, ranks(t, "-n 2 -restarts 5 -prefix=false", script)),
+	}
+	var all string
+	for _, wait := range waits {
+		got := wait()
+		got.expect(t, 0, "restart 1 of 5")
+		all += got.stdout
+	}
+	if names := sortedLines(all); len(names) != 8 || len(slices.Compact(names)) != 4 {
+		t.Errorf("want a name for each attempt of each launch, shared by its 2 ranks; got:\n%s", all)
+	}
+}
+
+func TestRunBind(t *testing.T) {
+	t.Parallel()
+	var want []string
+	for _, cpu := range host.ReadCPUs().Allowed {
+		want = append(want, strconv.Itoa(cpu))
+	}
+	if len(want) > 64 {
+		t.Skip("a rank for each CPU would be too many")
+	}
+	got := begin(t, ranks(t, fmt.Sprintf("-n %d -bind -prefix=false", len(want)), `grep Cpus_allowed_list /proc/self/status | cut -f2`))()
+	got.expect(t, 0)
+	if slices.Sort(want); !slices.Equal(sortedLines(got.stdout), want) {
+		t.Errorf("ranks ran on %q, want one each of %q", got.stdout, want)
+	}
+}
+
+func TestRunWholeLines(t *testing.T) {
+	t.Parallel()
+	got := begin(t, ranks(t, "-n 3", `for i in 1 2 3; do head -c 102400 /dev/zero | tr '\0' $r; echo; done; printf end$r; printf oops >&2`))()
+	got.expect(t, 0)
+	var want []string
+	for r := range 3 {
+		long := fmt.Sprintf("[%d] %s", r, strings.Repeat(strconv.Itoa(r), 100<<10))
+		want = append(want, long, long, long, fmt.Sprintf("[%d] end%d", r, r))
+	}
+	if lines := sortedLines(got.stdout); !slices.Equal(lines, want) || !strings.HasSuffix(got.stdout, "\n") {
+		t.Errorf("got lines that begin %.12q", lines)
+	}
+	if !slices.Equal(sortedLines(got.stderr), []string{"[0] oops", "[1] oops", "[2] oops"}) {
+		t.Errorf("standard error is %q", got.stderr)
+	}
+}
+
+func TestRunLogsAndFilter(t *testing.T) {
+	t.Parallel()
+	cmd := ranks(t, "-n 4 -show 0,2-3 -log-dir a/logs", `echo out$r; echo err$r >&2`)
+	got := begin(t, cmd)()
+	if lines := sortedLines(got.stdout + got.stderr); !slices.Equal(lines, []string{"[0] err0", "[0] out0", "[2] err2", "[2] out2", "[3] err3", "[3] out3"}) {
+		t.Errorf("shown: %q", lines)
+	}
+	for r := range 4 {
+		log, err := os.ReadFile(fmt.Sprintf("%s/a/logs/rank-%d.log", cmd.Dir, r))
+		if err != nil || !slices.Equal(sortedLines(string(log)), []string{fmt.Sprint("err", r), fmt.Sprint("out", r)}) {
+			t.Errorf("log of rank %d: %q, %v", r, log, err)
+		}
+	}
+}
+
+func TestRunOutputPipe(t *testing.T) {
+	t.Parallel()
+	for name, status := range map[string]int{"closed": 141, "stalled": 143} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r, w, err := os.Pipe()
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer r.Close()
+			cmd := ranks(t, "-n 2", `mark $r; await 0 1; exec yes`)
+			cmd.Stdout = w
+			wait := begin(t, cmd)
+			w.Close()
+			if _, err := bufio.NewReader(r).ReadString('\n'); err != nil {
+				t.Fatal(err)
+			}
+			if name == "closed" {
+				r.Close()
+			} else {
+				time.Sleep(100 * time.Millisecond) // for the pipe to fill
+				send(t, cmd, syscall.SIGTERM)
+			}
+			wait().expect(t, status)
+			if slices.ContainsFunc(marked(t, cmd, "0", "1"), running) {
+				t.Error("a rank is still running")
+			}
+		})
+	}
+}
+
+func TestRunCtrlC(t *testing.T) {
+	t.Parallel()
+	// Rank 0 is deaf. Rank 1 needs some of its grace, after its wrapper has died.
+	const script = `if [ $r = 0 ]; then trap "" INT TERM; else trap "kill \$PPID; sleep 0.3; echo saved; exit" INT; fi; mark $r; idle`
+	cmd := ranks(t, "-n 2 -grace 1500ms -restarts 1", "sh -c '"+prelude+script+"'; echo not reached")
+	wait := begin(t, cmd)
+	pids := marked(t, cmd, "0", "1")
+	send(t, cmd, syscall.SIGINT)
+	wait().expect(t, 130, "[1] saved", "killing the ranks", "stopped by SIGINT")
+	if slices.ContainsFunc(pids, running) {
+		t.Error("a rank is still running")
+	}
+}
+
+func TestRunSecondCtrlCKills(t *testing.T) {
+	t.Parallel()
+	cmd := ranks(t, "-n 1 -grace 1h", `trap "mark heard" INT; mark ready; idle`)
+	wait := begin(t, cmd)
+	for _, mark := range []string{"ready", "heard"} {
+		marked(t, cmd, mark)
+		send(t, cmd, syscall.SIGINT)
+	}
+	wait().expect(t, 130)
+}
+
+func TestRunLauncherKilled(t *testing.T) {
+	t.Parallel()
+	cmd := ranks(t, "-n 2", "mark wrapper$r; echo up; "+wrapped(`trap "" HUP INT TERM PIPE IO; mark $r; exec sleep 60`))
+	stdout, err := cmd.StdoutPipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	wait := begin(t, cmd)
+	// Once the launcher carries a rank's output, it has finished starting it.
+	for lines, n := bufio.NewScanner(stdout), 0; n < 2 && lines.Scan(); {
+		n++
+	}
+	pids := marked(t, cmd, "0", "1", "wrapper0", "wrapper1")
+	send(t, cmd, syscall.SIGKILL)
+	wait()
+	eventually(t, "the ranks to die", func() bool { return !slices.ContainsFunc(pids, running) })
+}
+
+func TestRunPassesSignalsOn(t *testing.T) {
+	t.Parallel()
+	cmd := ranks(t, "-n 1", `trap "echo poked; exit 0" USR1; sleep 60 & mark ready; wait`)
+	wait := begin(t, cmd)
+	rank := marked(t, cmd, "ready")[0]
+	send(t, cmd, syscall.SIGTSTP)
+	eventually(t, "Ctrl-Z to stop the job", func() bool { return state(rank) == "T" && state(cmd.Process.Pid) == "T" })
+	send(t, cmd, syscall.SIGCONT)
+	send(t, cmd, syscall.SIGUSR1)
+	wait().expect(t, 0, "[0] poked")
+}
+
+func TestRunEndsWhatARankLeavesBehind(t *testing.T) {
+	t.Parallel()
+	cmd := ranks(t, "-n 1 -grace 100ms", "("+wrapped(`trap "" TERM; mark child; idle`)+") & await child")
+	begin(t, cmd)().expect(t, 0)
+	if running(marked(t, cmd, "child")[0]) {
+		t.Error("the child is still running")
+	}
+}
+
+func TestRunDoesNotWaitForADaemon(t *testing.T) {
+	t.Parallel()
+	if _, err := exec.LookPath("setsid"); err != nil {
+		t.Skip("needs setsid")
+	}
+	cmd := ranks(t, "-n 1", "setsid sh -c '"+prelude+"mark daemon; exec sleep 90' & await daemon; printf last")
+	got := begin(t, cmd)()
+	if err := syscall.Kill(marked(t, cmd, "daemon")[0], syscall.SIGKILL); err != nil {
+		t.Errorf("the daemon did not outlive the job: %v", err)
+	}
+	got.expect(t, 0, "[0] last\n")
+}

@@ -1,0 +1,183 @@
+//go:build amd64 || arm64
+
+package launch_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/huddle/huddle/collective"
+	"github.com/huddle/huddle/internal/testexec"
+	"github.com/huddle/huddle/launch"
+)
+
+// programs are what this binary does when HUDDLE_TEST_PROGRAM names one.
+var programs = map[string]func(){
+	"sum":   func() { launch.Main(3, sum) },
+	"empty": func() { launch.Main(0, sum) },
+	"error": failing(func(*collective.Comm) error { return errors.New("out of cheese") }),
+	"panic": failing(func(*collective.Comm) error { panic("out of cheese") }),
+	"leave, then exit 7": failing(func(c *collective.Comm) error {
+		c.Close()
+		time.Sleep(50 * time.Millisecond)
+		os.Exit(7)
+		return nil
+	}),
+	"leave, then error": failing(func(c *collective.Comm) error {
+		c.Close()
+		time.Sleep(50 * time.Millisecond)
+		return errors.New("out of cheese")
+	}),
+	"abort, then error": failing(func(c *collective.Comm) error {
+		c.Abort(errors.New("stop"))
+		time.Sleep(50 * time.Millisecond)
+		return errors.New("out of cheese")
+	}),
+	"die before joining": dying(func() {}),
+	"die while joining": dying(func() {
+		go func() { _, _ = collective.JoinEnv(context.Background()) }() // never returns
+		time.Sleep(100 * time.Millisecond)
+	}),
+}
+
+func TestMain(m *testing.M) {
+	if name := os.Getenv("HUDDLE_TEST_PROGRAM"); name != "" {
+		programs[name]()
+	}
+	os.Exit(m.Run())
+}
+
+func sum(ctx context.Context, c *collective.Comm) error {
+	total := []int{c.Origin(c.Rank()) + 1}
+	if err := collective.AllReduce(ctx, c, total, collective.Sum); err != nil {
+		return err
+	}
+	fmt.Printf("%d of %d: %d %v\n", c.Rank(), c.Size(), total[0], os.Args[1:])
+	return nil
+}
+
+// failing returns a program whose rank 1 calls fail while the others wait for it.
+func failing(fail func(*collective.Comm) error) func() {
+	return func() {
+		launch.Main(3, func(ctx context.Context, c *collective.Comm) error {
+			if c.Rank() == 1 {
+				return fail(c)
+			}
+			return c.Barrier(ctx)
+		})
+	}
+}
+
+// dying returns a program whose rank 0 is killed after calling before, and whose
+// other ranks carry on.
+func dying(before func()) func() {
+	return func() {
+		switch os.Getenv("HUDDLE_RANK") {
+		case "0":
+			before()
+			_ = os.WriteFile("dead", nil, 0o666)           // else the test times out
+			_ = syscall.Kill(os.Getpid(), syscall.SIGKILL) // cannot fail
+			time.Sleep(time.Hour)
+		case "2": // is late, so the job cannot meet while rank 0 lives
+			for _, err := os.Stat("dead"); err != nil; _, err = os.Stat("dead") {
+				time.Sleep(10 * time.Millisecond)
+			}
+			time.Sleep(100 * time.Millisecond)
+		}
+		launch.MainWith(launch.Options{Size: 3, Min: 2}, func(ctx context.Context, c *collective.Comm) error {
+			if err := c.Barrier(ctx); !errors.Is(err, collective.ErrPeerLost) {
+				return fmt.Errorf("the barrier gave %w", err)
+			}
+			c, err := c.Shrink(ctx)
+			if err != nil {
+				return err
+			}
+			return sum(ctx, c)
+		})
+	}
+}
+
+// program runs one of programs, and returns its sorted lines of output.
+func program(t *testing.T, name string, env ...string) (lines []string, stderr string, status int) {
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	cmd := testexec.Command(ctx, append(env, "HUDDLE_TEST_PROGRAM="+name), "arg")
+	var errs bytes.Buffer
+	cmd.Dir, cmd.Stderr = t.TempDir(), &errs
+	out, _ := cmd.Output() // the status is returned
+	return slices.Sorted(strings.Lines(string(out))), errs.String(), cmd.ProcessState.ExitCode()
+}
+
+func TestMainSucceeds(t *testing.T) {
+	survivors := []string{"0 of 2: 5 [arg]\n", "1 of 2: 5 [arg]\n"}
+	alone := []string{"0 of 1: 1 [arg]\n"}
+	for name, c := range map[string]struct {
+		program   string
+		env, want []string
+	}{
+		"by itself":          {"sum", nil, []string{"0 of 3: 6 [arg]\n", "1 of 3: 6 [arg]\n", "2 of 3: 6 [arg]\n"}},
+		"under huddle":       {"sum", []string{"HUDDLE_NAME=main", "HUDDLE_RANK=0", "HUDDLE_SIZE=1"}, alone},
+		"under torchrun":     {"sum", []string{"RANK=0", "WORLD_SIZE=1", "LOCAL_RANK=0", "LOCAL_WORLD_SIZE=1", "MASTER_ADDR=localhost", "MASTER_PORT=1", "TORCHELASTIC_RUN_ID=main"}, alone},
+		"die before joining": {"die before joining", nil, survivors},
+		"die while joining":  {"die while joining", nil, survivors},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			if lines, stderr, status := program(t, c.program, c.env...); status != 0 || !slices.Equal(lines, c.want) {
+				t.Errorf("status %d, lines %q, want %q\n%s", status, lines, c.want, stderr)
+			}
+		})
+	}
+}
+
+func TestMainFails(t *testing.T) {
+	for _, c := range []struct {
+		program string
+		env     []string
+		status  int
+		says    []string
+	}{
+		{"empty", nil, 2, []string{"cannot run 0 ranks"}},
+		{"sum", []string{"HUDDLE_RANK=0"}, 1, []string{"HUDDLE_SIZE"}},
+		{"error", nil, 1, []string{"rank 1: out of cheese", "launch: rank 1 exited with status 1"}},
+		{"panic", nil, 2, []string{"panic: out of cheese", "launch: rank 1 exited with status 2"}},
+		{"leave, then exit 7", nil, 7, []string{"launch: rank 1 exited with status 7"}},
+		{"leave, then error", nil, 1, []string{"rank 1: out of cheese", "launch: rank 1 exited"}},
+		{"abort, then error", nil, 1, []string{"rank 1: out of cheese", "launch: rank 1 exited"}},
+	} {
+		t.Run(c.program, func(t *testing.T) {
+			t.Parallel()
+			_, stderr, status := program(t, c.program, c.env...)
+			if status != c.status || slices.ContainsFunc(c.says, func(s string) bool { return !strings.Contains(stderr, s) }) {
+				t.Errorf("status %d, want %d and %q in:\n%s", status, c.status, c.says, stderr)
+			}
+		})
+	}
+}
+
+func TestRunReturnsTheFailure(t *testing.T) {
+	var out bytes.Buffer
+	opts := launch.Options{Size: 2, Env: []string{"WORD=hello"}, Stdout: &out, Stderr: &out, Prefix: true, Show: []int{1}}
+	err := launch.Run(t.Context(), opts, "sh", "-c", `echo $WORD; exit $((HUDDLE_RANK * 7))`)
+	if failure, ok := errors.AsType[*launch.Error](err); !ok || failure.Rank != 1 || failure.Status != 7 || out.String() != "[1] hello\n" {
+		t.Errorf("error %#v, output %q", err, out.String())
+	}
+}
+
+func TestRunStopsWithItsContext(t *testing.T) {
+	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+	defer cancel()
+	for range 2 { // while the job runs, and before it starts
+		if err := launch.Run(ctx, launch.Options{Size: 2, Restarts: 3}, "sleep", "600"); !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("got %v", err)
+		}
+	}
+}

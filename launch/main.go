@@ -1,0 +1,74 @@
+package launch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+
+	"github.com/huddle/huddle/collective"
+	"github.com/huddle/huddle/internal/job"
+	"github.com/huddle/huddle/internal/launchenv"
+	"github.com/huddle/huddle/internal/testexec"
+)
+
+// Main runs rank in size copies of this program, then exits. Under a launcher it
+// joins as one rank, and the launcher decides the size.
+//
+// The copies get this program's arguments, so everything that comes before Main
+// runs in each of them, and in the original too. Where process ranks are not
+// supported, the ranks are goroutines.
+//
+// If rank returns an error, its Comm is aborted, the error is printed, and the
+// program exits with status 1. Other failures give the Status of an [Error].
+func Main(size int, rank func(context.Context, *collective.Comm) error) {
+	MainWith(Options{Size: size}, rank)
+}
+
+// MainWith is [Main] with options. They apply only when this program starts the
+// processes itself: a launcher has its own, and goroutine ranks use only Size.
+func MainWith(opts Options, rank func(context.Context, *collective.Comm) error) {
+	err := serve(context.Background(), opts, rank)
+	if err == nil {
+		os.Exit(0)
+	}
+	status, quiet := statusFailed, false
+	if failure, ok := err.(*Error); ok { //nolint:errorlint // an Error that a rank wraps is about some other job
+		status, quiet = failure.Status, errors.Is(err, syscall.EPIPE)
+	}
+	if !quiet {
+		fmt.Fprintln(os.Stderr, err)
+	}
+	os.Exit(status)
+}
+
+// serve plays this process's part: one rank, all of them, or their launcher.
+func serve(ctx context.Context, opts Options, rank func(context.Context, *collective.Comm) error) error {
+	env, err := launchenv.Read(os.Getenv)
+	switch {
+	case err != nil:
+		return fmt.Errorf("launch: %w", err)
+	case env.Launcher != "":
+		if err := beRank(ctx, rank); err != nil {
+			return fmt.Errorf("rank %d: %w", env.Rank, err)
+		}
+		return nil
+	case !job.Processes:
+		return collective.Run(ctx, opts.Size, rank)
+	default:
+		return run(ctx, opts, os.Args[0], testexec.Argv(os.Args[1:]...))
+	}
+}
+
+func beRank(ctx context.Context, rank func(context.Context, *collective.Comm) error) error {
+	c, err := join(ctx)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	if err = rank(ctx, c); err != nil {
+		c.Abort(err)
+	}
+	return err
+}

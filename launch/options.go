@@ -1,0 +1,116 @@
+package launch
+
+import (
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/huddle/huddle/collective"
+	"github.com/huddle/huddle/internal/host"
+	"github.com/huddle/huddle/internal/layout"
+	"github.com/huddle/huddle/internal/supervise"
+)
+
+// Options says how to run a job. Only Size is required. Fields may be added, so
+// use keyed literals.
+type Options struct {
+	// Size is the number of ranks, from 1 to 512.
+	Size int
+	// Name is the job's name. The default is the program's, made unique.
+	Name string
+
+	// Min lets the job carry on after failures while at least this many ranks are
+	// running or have succeeded. The survivors must call [collective.Comm.Shrink].
+	// The default is Size.
+	Min int
+	// Restarts is how many times a failed job is started again, with all its
+	// ranks and a fresh name.
+	Restarts int
+
+	// Bind pins each rank to CPUs of its own, with neighbouring ranks on cores
+	// that share a cache.
+	Bind bool
+	// Env holds "KEY=value" entries to add to the ranks' environment.
+	Env []string
+
+	// Timeout, unless 0, becomes the ranks' [collective.Config] Timeout: the
+	// longest that a call waits without progress. Negative is no limit.
+	Timeout time.Duration
+	// TimeLimit, unless 0, stops the job after this long, restarts included.
+	TimeLimit time.Duration
+	// Grace is how long ranks have to stop before they are killed. 0 is 5
+	// seconds, and negative is no time at all.
+	Grace time.Duration
+
+	// Stdout and Stderr receive the ranks' output in whole lines, one write at a
+	// time. The defaults are this process's own.
+	Stdout, Stderr io.Writer
+	// Prefix starts each line with its rank, as in "[2] ".
+	Prefix bool
+	// Show lists the ranks whose output reaches Stdout and Stderr. The default
+	// is all of them.
+	Show []int
+	// LogDir, if set, receives all the output of rank N in the file rank-N.log.
+	LogDir string
+}
+
+const defaultGrace = 5 * time.Second
+
+func (o Options) check() error {
+	switch {
+	case o.Size < 1 || o.Size > layout.MaxRanks:
+		return fmt.Errorf("cannot run %d ranks: a job has from 1 to %d", o.Size, layout.MaxRanks)
+	case o.Min < 0 || o.Min > o.Size:
+		return fmt.Errorf("the minimum of %d ranks must be from 1 to the job's size, %d", o.Min, o.Size)
+	case o.Restarts < 0:
+		return errors.New("the number of restarts cannot be negative")
+	case o.TimeLimit < 0:
+		return errors.New("the time limit cannot be negative")
+	}
+	for _, rank := range o.Show {
+		if rank < 0 || rank >= o.Size {
+			return fmt.Errorf("cannot show rank %d: the ranks are 0 to %d", rank, o.Size-1)
+		}
+	}
+	return nil
+}
+
+// job fills in the defaults. program is only for the job's name.
+func (o Options) job(program string, argv []string) supervise.Job {
+	env := append(os.Environ(), o.Env...)
+	if o.Timeout != 0 {
+		env = append(env, "HUDDLE_TIMEOUT="+o.Timeout.String())
+	}
+	job := supervise.Job{
+		Argv:      argv,
+		Env:       env,
+		Name:      cmp.Or(o.Name, filepath.Base(program)+"-"+strings.ToLower(rand.Text()[:8])),
+		Size:      o.Size,
+		Min:       cmp.Or(o.Min, o.Size),
+		Restarts:  o.Restarts,
+		Bind:      o.Bind,
+		CPUs:      host.ReadCPUs().Usable(),
+		Grace:     max(0, cmp.Or(o.Grace, defaultGrace)),
+		TimeLimit: o.TimeLimit,
+		Stdout:    o.Stdout,
+		Stderr:    o.Stderr,
+		Prefix:    o.Prefix,
+		Show:      o.Show,
+		LogDir:    o.LogDir,
+		Symptoms:  []string{collective.ErrPeerLost.Error(), collective.ErrAborted.Error() + " by rank"},
+	}
+	if job.Stdout == nil {
+		job.Stdout = os.Stdout
+	}
+	if job.Stderr == nil {
+		job.Stderr = os.Stderr
+	}
+	job.Lost = standIn(job)
+	return job
+}

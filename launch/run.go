@@ -1,0 +1,70 @@
+// Package launch starts the ranks of a job as processes and supervises them.
+//
+// [Main] turns a program into its own launcher. [Run] starts any other program,
+// and is what the command "huddle run" calls. Either way the ranks' output arrives
+// in whole lines, one rank's failure stops the others, and no rank outlives the
+// launcher, even if that is killed.
+package launch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/huddle/huddle/internal/job"
+	"github.com/huddle/huddle/internal/supervise"
+)
+
+// Error says why a job did not succeed.
+type Error struct {
+	// Rank is the rank that failed first, or -1 if no rank is at fault.
+	Rank int
+	// Status is what the launcher should exit with, and never 0: that rank's exit
+	// status, 128 plus the number of the signal that ended it or the job, 2 for
+	// bad Options, 124 for TimeLimit, 126 or 127 for a program that cannot be
+	// run or found, and otherwise 1.
+	Status int
+	// Err says what happened.
+	Err error
+}
+
+// Error implements the error interface.
+func (e *Error) Error() string { return "launch: " + e.Err.Error() }
+
+// Unwrap returns e.Err.
+func (e *Error) Unwrap() error { return e.Err }
+
+const (
+	statusFailed = 1
+	statusUsage  = 2
+)
+
+// Run runs opts.Size copies of program and waits until all have ended. Each finds
+// its place in HUDDLE_NAME, HUDDLE_RANK and HUDDLE_SIZE, which
+// [collective.JoinEnv] reads. Rank 0 inherits standard input unless that is a
+// terminal. Any error is an [*Error].
+//
+// When ctx ends, the ranks get SIGTERM, and SIGKILL after opts.Grace. While Run
+// runs, it also catches SIGINT, SIGTERM, SIGHUP and SIGQUIT, and stops the job
+// likewise with that signal. SIGUSR1, SIGUSR2, SIGTSTP and SIGCONT are passed on.
+// As after any use of os/signal for it, SIGTSTP does not stop the caller afterwards.
+//
+// Run needs Linux on amd64 or arm64. Elsewhere its error wraps
+// [errors.ErrUnsupported].
+func Run(ctx context.Context, opts Options, program string, args ...string) error {
+	return run(ctx, opts, program, append([]string{program}, args...))
+}
+
+func run(ctx context.Context, opts Options, program string, argv []string) error {
+	if err := opts.check(); err != nil {
+		return &Error{Rank: supervise.NoRank, Status: statusUsage, Err: err}
+	}
+	if !job.Processes {
+		err := fmt.Errorf("process ranks need Linux on amd64 or arm64: %w", errors.ErrUnsupported)
+		return &Error{Rank: supervise.NoRank, Status: statusFailed, Err: err}
+	}
+	if failure := supervise.Run(ctx, opts.job(program, argv)); failure != nil {
+		return (*Error)(failure)
+	}
+	return nil
+}
