@@ -42,7 +42,7 @@ type Options struct {
 	// Timeout, unless 0, becomes the ranks' [collective.Config] Timeout: the
 	// longest that a call waits without progress. Negative is no limit.
 	Timeout time.Duration
-	// TimeLimit, unless 0, stops the job after this long, restarts included.
+	// TimeLimit, if positive, stops the job after this long, restarts included.
 	TimeLimit time.Duration
 	// Grace is how long ranks have to stop before they are killed. 0 is 5
 	// seconds, and negative is no time at all.
@@ -70,8 +70,6 @@ func (o Options) check() error {
 		return fmt.Errorf("the minimum of %d ranks must be from 1 to the job's size, %d", o.Min, o.Size)
 	case o.Restarts < 0:
 		return errors.New("the number of restarts cannot be negative")
-	case o.TimeLimit < 0:
-		return errors.New("the time limit cannot be negative")
 	}
 	for _, rank := range o.Show {
 		if rank < 0 || rank >= o.Size {

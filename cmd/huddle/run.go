@@ -44,7 +44,7 @@ func runCommand(args []string) error {
 		opts.Show, err = parseRanks(s)
 		return err
 	})
-	flags.Func("timeout", "fail a call that waits this `long` without progress; 0 is for ever (default 10m)", durationFlag(&opts.Timeout, -1))
+	flags.Func("timeout", "fail a call that waits this `long` without progress, or \"none\" (default 10m)", durationFlag(&opts.Timeout, 0))
 	flags.Func("time-limit", "stop the whole job after this `long`, with status 124", durationFlag(&opts.TimeLimit, 0))
 	flags.Func("grace", "kill ranks this `long` after asking them to stop (default 5s)", durationFlag(&opts.Grace, -1))
 	if err := parseFlags(flags, runHelp, args); err != nil {
