@@ -1,0 +1,176 @@
+package tensor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/huddle/huddle/collective"
+	"github.com/huddle/huddle/internal/buffer"
+)
+
+// Shared returns the shared-memory backend on c, which must not be nil. Closing
+// the backend closes c.
+//
+// It promises what package collective does beyond the rules of [Backend]:
+// reductions are in rank order, and tensors in [collective.Alloc] memory are not
+// staged.
+func Shared(c *collective.Comm) Backend { return shared{c} }
+
+type shared struct{ c *collective.Comm }
+
+func (s shared) Rank() int         { return s.c.Rank() }
+func (s shared) Size() int         { return s.c.Size() }
+func (s shared) Abort(cause error) { s.c.Abort(cause) }
+func (s shared) Close() error      { return s.c.Close() }
+
+func (s shared) Split(ctx context.Context, color, key int) (Backend, error) {
+	c, err := s.c.Split(ctx, color, key)
+	if c == nil {
+		return nil, err
+	}
+	return shared{c}, nil
+}
+
+func (s shared) Do(ctx context.Context, c Call) error {
+	if why := c.problem(s.Rank(), s.Size()); why != nil {
+		return s.refuse(ctx, invalid(c.Kind.String(), s.Rank(), c.Label, why))
+	}
+	// The core compares all but the label and the shape of a tensor of several axes.
+	label := c.Label
+	t, alike := c.subject()
+	if alike && len(t.Shape) > 1 {
+		label = string(t.appendShape(append(make([]byte, 0, 64), label...)))
+	}
+	if label != "" {
+		ctx = collective.WithLabel(ctx, label)
+	}
+	if c.Kind == Barrier {
+		return s.c.Barrier(ctx)
+	}
+	return byType[t.DType].do(ctx, s.c, c)
+}
+
+// refuse takes an invalid call's turn with one that the core refuses on every
+// rank: a barrier whose label, which no peer can share, carries the reason.
+func (s shared) refuse(ctx context.Context, own *collective.Error) error {
+	var err error
+	if s.Size() > 1 {
+		err = s.c.Barrier(collective.WithLabel(ctx, fmt.Sprintf("%v (rank %d)", own.Err, s.Rank())))
+	} else { // With nobody to disagree, it takes a bad root.
+		err = collective.Broadcast[byte](ctx, s.c, nil, -1)
+	}
+	if core, ok := errors.AsType[*collective.Error](err); ok && failsEverywhere(err) {
+		own.Call, own.Err = core.Call, &standIn{own.Err, core.Err}
+		return own
+	}
+	return err
+}
+
+// A standIn is the reason for an invalid call. To errors.As it is also the core's
+// refusal, which is how Comm.Start knows that the ranks are still in step.
+type standIn struct {
+	error
+	core error
+}
+
+func (e *standIn) Unwrap() error      { return e.error }
+func (e *standIn) As(target any) bool { return errors.As(e.core, target) }
+
+// failsEverywhere reports whether a collective's error is of the kind that every
+// rank gets, and that leaves the group usable.
+func failsEverywhere(err error) bool {
+	return (errors.Is(err, collective.ErrInvalid) || errors.Is(err, collective.ErrMismatch)) &&
+		!errors.Is(err, collective.ErrAborted)
+}
+
+func (s shared) Send(ctx context.Context, src Tensor, to, tag int) error {
+	if why := src.check(); why != nil {
+		return invalid("send", s.Rank(), "", why)
+	}
+	return byType[src.DType].send(ctx, s.c, src.Data, to, tag)
+}
+
+func (s shared) Recv(ctx context.Context, dst Tensor, from, tag int) (Status, error) {
+	if why := dst.check(); why != nil {
+		return Status{}, invalid("recv", s.Rank(), "", why)
+	}
+	return byType[dst.DType].recv(ctx, s.c, dst.Data, from, tag)
+}
+
+// erased is the core's generic functions, for one element type.
+type erased interface {
+	do(ctx context.Context, c *collective.Comm, call Call) error
+	allReduceMany(ctx context.Context, c *collective.Comm, bufs [][]byte, op Op) error
+	send(ctx context.Context, c *collective.Comm, src []byte, to, tag int) error
+	recv(ctx context.Context, c *collective.Comm, dst []byte, from, tag int) (Status, error)
+}
+
+var byType = [...]erased{
+	Int8: new(typed[int8]), Int16: new(typed[int16]), Int32: new(typed[int32]), Int64: new(typed[int64]),
+	Uint8: new(typed[uint8]), Uint16: new(typed[uint16]), Uint32: new(typed[uint32]), Uint64: new(typed[uint64]),
+	Float16: new(typed[collective.Float16]), BFloat16: new(typed[collective.BFloat16]),
+	Float32: new(typed[float32]), Float64: new(typed[float64]),
+}
+
+type typed[T Number] struct {
+	lists sync.Pool // of *[][]T
+}
+
+func (*typed[T]) do(ctx context.Context, c *collective.Comm, call Call) error {
+	dst, src, counts := buffer.As[T](call.Dst.Data), buffer.As[T](call.Src.Data), call.counts()
+	if counts != nil {
+		switch call.Kind {
+		case ReduceScatter:
+			return collective.ReduceScatterV(ctx, c, dst, src, counts, call.Op)
+		case AllGather:
+			return collective.AllGatherV(ctx, c, dst, src, counts)
+		case Gather:
+			return collective.GatherV(ctx, c, dst, src, counts, call.Root)
+		case Scatter:
+			return collective.ScatterV(ctx, c, dst, src, counts, call.Root)
+		}
+		return collective.AllToAllV(ctx, c, dst, src, call.RecvCounts, call.SendCounts)
+	}
+	switch call.Kind {
+	case AllReduce:
+		return collective.AllReduceTo(ctx, c, dst, src, call.Op)
+	case Reduce:
+		return collective.Reduce(ctx, c, dst, src, call.Op, call.Root)
+	case ReduceScatter:
+		return collective.ReduceScatter(ctx, c, dst, src, call.Op)
+	case Broadcast:
+		return collective.Broadcast(ctx, c, dst, call.Root)
+	case AllGather:
+		return collective.AllGather(ctx, c, dst, src)
+	case Gather:
+		return collective.Gather(ctx, c, dst, src, call.Root)
+	case Scatter:
+		return collective.Scatter(ctx, c, dst, src, call.Root)
+	}
+	return collective.AllToAll(ctx, c, dst, src)
+}
+
+func (t *typed[T]) allReduceMany(ctx context.Context, c *collective.Comm, bufs [][]byte, op Op) error {
+	list, _ := t.lists.Get().(*[][]T)
+	if list == nil {
+		list = new([][]T)
+	}
+	for _, b := range bufs {
+		*list = append(*list, buffer.As[T](b))
+	}
+	err := collective.AllReduceMany(ctx, c, *list, op)
+	clear(*list)
+	*list = (*list)[:0]
+	t.lists.Put(list)
+	return err
+}
+
+func (*typed[T]) send(ctx context.Context, c *collective.Comm, src []byte, to, tag int) error {
+	return collective.Send(ctx, c, buffer.As[T](src), to, tag)
+}
+
+func (*typed[T]) recv(ctx context.Context, c *collective.Comm, dst []byte, from, tag int) (Status, error) {
+	return collective.Recv(ctx, c, buffer.As[T](dst), from, tag)
+}
