@@ -20,6 +20,8 @@ type command struct {
 
 var commands = []command{
 	{"run", "start a program as the ranks of a job", runCommand},
+	{"bench", "time collectives and messages on this machine", benchCommand},
+	{"inspect", "list running jobs, or show who is waiting for whom in one", inspectCommand},
 	{"doctor", "describe this machine and test huddle on it", doctorCommand},
 }
 
