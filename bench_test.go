@@ -1,107 +1,125 @@
 // Benchmarks for the whole module. Sub-benchmark names are key=value, so that
 // benchstat can pivot on them: benchstat -col /level results.txt.
+//
+// Collectives and messages are timed as "huddle bench" times them, and every
+// figure comes from the ranks, not from the process that starts them. To retune,
+// compare runs under different values of HUDDLE_CHUNK or HUDDLE_INLINE:
+//
+//	which='Collective/call=allreduce$/kind=processes/ranks=2/buffers=ordinary'
+//	go test -run '^$' -bench $which -count 10 >default.txt
+//	HUDDLE_CHUNK=64k go test -run '^$' -bench $which -count 10 >64k.txt
+//	benchstat default.txt 64k.txt
 package huddle_test
 
 import (
 	"fmt"
-	"math/rand/v2"
+	"os"
+	"slices"
 	"testing"
-	"unsafe"
 
-	"github.com/huddle/huddle/internal/kernel"
+	"github.com/huddle/huddle/internal/bench"
+	"github.com/huddle/huddle/internal/job"
 )
 
-// kernelSizes are the bytes in each buffer: a tail alone, then sizes that keep
-// three buffers in a typical L1 cache, in L2, in L3 and in memory.
-var kernelSizes = []int{8, 4 << 10, 64 << 10, 2 << 20, 64 << 20}
-
-var kernelFloats = []kernel.Type{kernel.Float16, kernel.BFloat16, kernel.Float32, kernel.Float64}
-
-// kernelBuffers returns count buffers of size bytes that start on cache lines.
-// Floats lie between 1 and 2, because subnormals would slow some CPUs down.
-func kernelBuffers(t kernel.Type, count, size int) []unsafe.Pointer {
-	r := rand.New(rand.NewPCG(1, 2))
-	values := make([]float32, min(size/t.Size(), 1024))
-	for i := range values {
-		values[i] = 1 + r.Float32()
-	}
-	bufs := make([]unsafe.Pointer, count)
-	for k := range bufs {
-		buf := make([]byte, size+64)
-		buf = buf[-uintptr(unsafe.Pointer(&buf[0]))%64:][:size]
-		bufs[k] = unsafe.Pointer(&buf[0])
-		filled := len(values) * t.Size()
-		if t.IsFloat() {
-			kernel.Convert(t, bufs[k], kernel.Float32, unsafe.Pointer(&values[0]), len(values))
-		} else {
-			for i := range buf[:filled] {
-				buf[i] = byte(r.Uint32())
-			}
-		}
-		for filled < size {
-			filled += copy(buf[filled:], buf[:filled])
-		}
-	}
-	return bufs
+func TestMain(m *testing.M) {
+	bench.ServeRank()
+	os.Exit(m.Run())
 }
 
-func benchmarkLevels(b *testing.B, name string, bench func(*testing.B)) {
-	for _, level := range kernel.Levels() {
-		b.Run(name+"/level="+level, func(b *testing.B) {
-			defer kernel.SetLevel(level)()
-			bench(b)
+// A placement is where ranks and their buffers live.
+type placement struct {
+	kind    string
+	ranks   int
+	buffers string
+}
+
+// placements leaves out goroutines on Alloc buffers, which are no different
+// from ordinary ones there.
+func placements(ranks int) []placement {
+	return []placement{
+		{bench.Processes, ranks, bench.Ordinary},
+		{bench.Processes, ranks, bench.Alloc},
+		{bench.Goroutines, ranks, bench.Ordinary},
+	}
+}
+
+var messages = []string{"pingpong", "send", "sendrecv"}
+
+// BenchmarkCollective measures every collective on float32, and the floor.
+// Allreduce runs in more shapes than the others.
+func BenchmarkCollective(b *testing.B) {
+	for _, call := range bench.Calls() {
+		counts, sizes := []int{2, 8}, []int{256, 1 << 20}
+		switch {
+		case slices.Contains(messages, call):
+			continue
+		case call == "allreduce" || call == "floor":
+			counts, sizes = []int{2, 4, 8}, bench.Default().Sizes
+		case call == "barrier":
+			sizes = []int{0}
+		}
+		for _, ranks := range counts {
+			for _, p := range placements(ranks) {
+				p.benchmark(b, call, sizes...)
+			}
+		}
+	}
+}
+
+// BenchmarkMessage measures latency (pingpong, as half a round trip) and
+// bandwidth, one way (send) and both (sendrecv).
+func BenchmarkMessage(b *testing.B) {
+	for _, call := range messages {
+		for _, kind := range []string{bench.Processes, bench.Goroutines} {
+			placement{kind, 2, bench.Ordinary}.benchmark(b, call, 8, 4<<10, 64<<10, 1<<20, 16<<20)
+		}
+	}
+}
+
+// BenchmarkMany sets AllReduceMany over 200 separate buffers of 4 KiB beside one
+// allreduce of the same total: benchstat -col /call.
+func BenchmarkMany(b *testing.B) {
+	for _, p := range placements(2) {
+		p.benchmark(b, "allreduce", 200*4<<10)
+		p.benchmark(b, "allreducemany", 200*4<<10)
+	}
+}
+
+// BenchmarkStaging shows that a huge message needs no more shared memory than a
+// modest one.
+func BenchmarkStaging(b *testing.B) {
+	placement{bench.Processes, 2, bench.Ordinary}.benchmark(b, "allreduce", 16<<20, 1<<30)
+}
+
+// benchmark runs a sub-benchmark for each size. Where data is staged, it reports
+// as shared-B/rank all the job's memory that the kernel has given pages.
+func (p placement) benchmark(b *testing.B, call string, sizes ...int) {
+	for _, size := range sizes {
+		b.Run(fmt.Sprintf("call=%s/kind=%s/ranks=%d/buffers=%s/bytes=%d", call, p.kind, p.ranks, p.buffers, size), func(b *testing.B) {
+			if p.kind == bench.Processes && !job.Processes {
+				b.Skip("this system has no process ranks")
+			}
+			s := bench.Default()
+			s.Calls, s.Sizes, s.Kind, s.Ranks, s.Buffers = []string{call}, []int{size}, p.kind, p.ranks, p.buffers
+			s.Bind = p.kind == bench.Processes && bench.Fits(p.ranks)
+			s.Samples = min(s.Samples, b.N)
+			s.Iterations = b.N / s.Samples
+
+			var r bench.Result
+			if err := bench.Run(b.Context(), s, func(result bench.Result) { r = result }); err != nil {
+				b.Fatal(err)
+			}
+			if r.Wrong > 0 {
+				b.Fatalf("%d elements were wrong", r.Wrong)
+			}
+			b.ReportAllocs()
+			b.ReportMetric(r.Time*1e3, "ns/op")
+			b.ReportMetric(r.AlgBW*1e3, "MB/s")
+			b.ReportMetric(r.Allocs, "allocs/op")
+			b.ReportMetric(r.AllocBytes, "B/op")
+			if r.Path == "staged" {
+				b.ReportMetric(float64(r.SharedBytes), "shared-B/rank")
+			}
 		})
-	}
-}
-
-// BenchmarkKernel measures reductions. MB/s counts the bytes of one buffer.
-// Every kernel runs on two sources in L1; float sums run in every shape.
-func BenchmarkKernel(b *testing.B) {
-	run := func(t kernel.Type, op kernel.Op, sources, destinations, size int) {
-		name := fmt.Sprintf("type=%v/op=%v/srcs=%d/dsts=%d/bytes=%d", t, op, sources, destinations, size)
-		benchmarkLevels(b, name, func(b *testing.B) {
-			bufs, n := kernelBuffers(t, sources+destinations, size), size/t.Size()
-			b.SetBytes(int64(size))
-			for b.Loop() {
-				kernel.Reduce(t, op, bufs[sources:], bufs[:sources], 0, n)
-			}
-		})
-	}
-	for t := kernel.Int8; t <= kernel.Float64; t++ {
-		for op := kernel.Sum; op <= kernel.Xor; op++ {
-			switch {
-			case op == kernel.Sum && t.IsFloat():
-				for _, size := range kernelSizes {
-					run(t, op, 2, 1, size)
-					run(t, op, 2, 2, size)
-					run(t, op, 4, 1, size)
-					run(t, op, 8, 1, size)
-				}
-			case op == kernel.Mean && t.IsFloat():
-				run(t, op, 2, 1, 4<<10)
-				run(t, op, 3, 1, 4<<10) // has to divide
-			case kernel.Check(t, op) == nil:
-				run(t, op, 2, 1, 4<<10)
-			}
-		}
-	}
-}
-
-// BenchmarkConvert measures conversions in L1. MB/s counts the source's bytes.
-func BenchmarkConvert(b *testing.B) {
-	const n = 1024
-	for _, from := range kernelFloats {
-		for _, to := range kernelFloats {
-			if from == to {
-				continue
-			}
-			benchmarkLevels(b, fmt.Sprintf("from=%v/to=%v", from, to), func(b *testing.B) {
-				dst, src := kernelBuffers(to, 1, n*to.Size())[0], kernelBuffers(from, 1, n*from.Size())[0]
-				b.SetBytes(int64(n * from.Size()))
-				for b.Loop() {
-					kernel.Convert(to, dst, from, src, n)
-				}
-			})
-		}
 	}
 }
