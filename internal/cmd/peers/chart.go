@@ -1,0 +1,131 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"html"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/huddle/huddle/internal/bench"
+	"github.com/huddle/huddle/internal/host"
+)
+
+// The colours are mid-tones on no background, to suit light and dark pages alike.
+const ink = "#7b828c"
+
+var (
+	peerColours   = map[string]string{openMPI: "#d9730d", mpich: "#b266d9", intelMPI: "#e0506a", gloo: "#a08c30"}
+	huddleColours = []string{"#2f81f7", "#1a9f6b", "#1fa0b5"}
+)
+
+type point struct {
+	bytes int
+	time  float64 // µs
+}
+
+type curve struct {
+	label  string
+	style  string // the SVG attributes of its line
+	colour string
+	points []point // by size
+}
+
+// curves returns what was measured of the standard allreduce.
+func (all *results) curves() []curve {
+	var curves []curve
+	add := func(c contender, s setting, v curve) {
+		for _, m := range all.Series {
+			beyondPeers := m.Bytes > slices.Max(bench.Default().Sizes)
+			if m.Contender == c.Name && m.setting == s && !beyondPeers {
+				v.points = append(v.points, point{m.Bytes, bench.Median(m.Times)})
+			}
+		}
+		slices.SortFunc(v.points, func(a, b point) int { return a.bytes - b.bytes })
+		if len(v.points) > 1 {
+			curves = append(curves, v)
+		}
+	}
+	for i, c := range all.Contenders {
+		if c.id != huddle {
+			add(c, standard, curve{label: c.Name, colour: peerColours[c.id], style: `stroke-width="1.5"`})
+			continue
+		}
+		colour := huddleColours[i%len(huddleColours)]
+		add(c, standard, curve{label: c.Name, colour: colour, style: `stroke-width="3"`})
+		add(c, shared, curve{label: c.Name + ", Alloc", colour: colour, style: `stroke-width="3" stroke-dasharray="7 4"`})
+		if i == 0 {
+			add(c, floor, curve{label: "floor", colour: ink, style: `stroke-width="1.5" stroke-dasharray="2 3"`})
+		}
+	}
+	return curves
+}
+
+// chart draws time against size, both on logarithmic axes, and names each curve
+// at its end.
+func chart(title string, curves []curve) string {
+	const width, height, left, right, top, bottom, lineHeight = 800, 460, 70, 660, 45, 405, 16
+	var sizes []int
+	var times []float64
+	for _, c := range curves {
+		for _, p := range c.points {
+			sizes, times = append(sizes, p.bytes), append(times, p.time)
+		}
+	}
+	slices.Sort(sizes)
+	sizes = slices.Compact(sizes)
+	lo, hi := math.Floor(math.Log10(slices.Min(times))), math.Floor(math.Log10(slices.Max(times)))+1
+	x := func(bytes int) float64 {
+		first := float64(sizes[0])
+		return left + (right-left)*math.Log(float64(bytes)/first)/math.Log(float64(slices.Max(sizes))/first)
+	}
+	y := func(time float64) float64 { return bottom - (bottom-top)*(math.Log10(time)-lo)/(hi-lo) }
+
+	var b strings.Builder
+	text := func(x, y float64, anchor, colour, s string) {
+		fmt.Fprintf(&b, `<text x="%.1f" y="%.1f" text-anchor="%s" fill="%s">%s</text>`+"\n", x, y+4, anchor, colour, html.EscapeString(s))
+	}
+	grid := func(path string, at float64) {
+		fmt.Fprintf(&b, `<path d="`+path+`" stroke="%s" stroke-opacity="0.25"/>`+"\n", at, ink)
+	}
+	fmt.Fprintf(&b, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" font-family="sans-serif" font-size="13">`+"\n", width, height)
+	fmt.Fprintf(&b, "<title>%s</title>\n", html.EscapeString(title))
+	text(left, 20, "start", ink, title)
+	text((left+right)/2, height-15, "middle", ink, "buffer size")
+	for decade := lo; decade <= hi; decade++ {
+		time := math.Pow(10, decade)
+		grid(fmt.Sprintf("M%d %%.1fH%d", left, right), y(time))
+		text(left-8, y(time), "end", ink, powerOfTen(int(decade)))
+	}
+	labelled := math.Inf(-1)
+	for _, bytes := range sizes {
+		grid(fmt.Sprintf("M%%.1f %dV%d", top, bottom), x(bytes))
+		if x(bytes)-labelled > 60 {
+			labelled = x(bytes)
+			text(labelled, bottom+16, "middle", ink, host.Bytes(int64(bytes)))
+		}
+	}
+
+	end := func(c curve) float64 { return y(c.points[len(c.points)-1].time) }
+	labelY := math.Inf(-1)
+	for _, c := range slices.SortedFunc(slices.Values(curves), func(a, b curve) int { return cmp.Compare(end(a), end(b)) }) {
+		var line []string
+		for _, p := range c.points {
+			line = append(line, fmt.Sprintf("%.1f,%.1f", x(p.bytes), y(p.time)))
+			fmt.Fprintf(&b, `<circle cx="%.1f" cy="%.1f" r="3" fill="%s"/>`+"\n", x(p.bytes), y(p.time), c.colour)
+		}
+		fmt.Fprintf(&b, `<polyline points="%s" fill="none" stroke="%s" %s/>`+"\n", strings.Join(line, " "), c.colour, c.style)
+		labelY = max(end(c), labelY+lineHeight)
+		fmt.Fprintf(&b, `<path d="M%d %.1fh22" stroke="%s" %s/>`+"\n", right+10, labelY, c.colour, c.style)
+		text(right+38, labelY, "start", c.colour, c.label)
+	}
+	return b.String() + "</svg>\n"
+}
+
+// powerOfTen names 10^n µs.
+func powerOfTen(n int) string {
+	units := []string{"ns", "µs", "ms", "s"}
+	i := min(max(n+3, 0)/3, len(units)-1)
+	return fmt.Sprintf("%g %s", math.Pow10(n+3-3*i), units[i])
+}
