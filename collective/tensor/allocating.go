@@ -1,0 +1,167 @@
+package tensor
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/huddle/huddle/collective"
+	"github.com/huddle/huddle/internal/buffer"
+)
+
+// The calls here allocate their results. Where a rank cannot know what it will
+// get, one collective moves the headers and a second moves the bytes.
+
+// Reduce returns, on the root, a new tensor with the reduction of all ranks' t. The
+// other ranks get the zero Tensor.
+func (g *Group) Reduce(ctx context.Context, op Op, root int, t Tensor) (Tensor, error) {
+	c := Call{Kind: Reduce, Src: t, Op: op, Root: root}
+	if g.Rank() == root {
+		c.Dst = like(t)
+	}
+	return g.result(ctx, c)
+}
+
+// ReduceScatter reduces all ranks' t, divides the result along its first axis, and
+// returns this rank's [collective.Shard] of that axis as a new tensor.
+func (g *Group) ReduceScatter(ctx context.Context, op Op, t Tensor) (Tensor, error) {
+	c := Call{Kind: ReduceScatter, Src: t, Op: op}
+	if t.check() != nil {
+		return g.result(ctx, c)
+	}
+	shape := slices.Clone(t.Shape)
+	if len(shape) == 0 {
+		shape = []int{t.Len()}
+	}
+	rows := shape[0]
+	c.RecvCounts = make([]int, g.Size())
+	for r := range c.RecvCounts {
+		lo, hi := collective.Shard(rows, r, g.Size())
+		if c.RecvCounts[r] = t.Len() / max(rows, 1) * (hi - lo); r == g.Rank() {
+			shape[0] = hi - lo
+		}
+	}
+	c.Dst = Tensor{DType: t.DType, Shape: shape, Data: buffer.Aligned(c.RecvCounts[g.Rank()] * t.DType.Size())}
+	return g.result(ctx, c)
+}
+
+func (g *Group) result(ctx context.Context, c Call) (Tensor, error) {
+	if err := g.Do(ctx, c); err != nil {
+		return Tensor{}, err
+	}
+	return c.Dst, nil
+}
+
+// Share returns a new copy of the root's t on every rank. The other ranks' t is
+// ignored.
+func (g *Group) Share(ctx context.Context, root int, t Tensor) (out Tensor, err error) {
+	err = g.inTurn(ctx, "share", func() error {
+		hs := make([]header, 1)
+		if err := g.announce(ctx, "share", root, hs, []Tensor{t}); err != nil {
+			return err
+		}
+		_, n, err := lengths(hs)
+		if err != nil {
+			return err
+		}
+		data := buffer.Aligned(n)
+		if g.Rank() == root {
+			copy(data, t.Data)
+		}
+		if err := g.b.Do(ctx, Call{Kind: Broadcast, Dst: raw(data), Root: root}); err != nil {
+			return err
+		}
+		out, err = hs[0].view(data)
+		return err
+	})
+	return out, err
+}
+
+// Scatter returns a new copy of the root's ts[r] on each rank r. The root gives
+// one tensor for each rank, of any type and shape. The other ranks' ts is ignored.
+func (g *Group) Scatter(ctx context.Context, root int, ts []Tensor) (out Tensor, err error) {
+	err = g.inTurn(ctx, "scatter", func() error {
+		hs := make([]header, g.Size())
+		if err := g.announce(ctx, "scatter", root, hs, ts); err != nil {
+			return err
+		}
+		counts, total, err := lengths(hs)
+		if err != nil {
+			return err
+		}
+		c := Call{Kind: Scatter, Dst: raw(buffer.Aligned(counts[g.Rank()])), Root: root, SendCounts: counts}
+		if g.Rank() == root {
+			c.Src = raw(make([]byte, 0, total))
+			for _, t := range ts {
+				c.Src.Data = append(c.Src.Data, t.Data...)
+			}
+		}
+		if err := g.b.Do(ctx, c); err != nil {
+			return err
+		}
+		out, err = hs[g.Rank()].view(c.Dst.Data)
+		return err
+	})
+	return out, err
+}
+
+// announce fills hs, on every rank, with the headers of the root's ts.
+func (g *Group) announce(ctx context.Context, op string, root int, hs []header, ts []Tensor) error {
+	c := Call{Kind: Broadcast, Label: "shapes for " + op, Dst: asTensor(hs), Root: root}
+	if g.Rank() == root {
+		if len(ts) != len(hs) {
+			c.Invalid = fmt.Errorf("there are %d tensors for %d ranks", len(ts), len(hs))
+		}
+		for i := 0; i < len(ts) && c.Invalid == nil; i++ {
+			hs[i], c.Invalid = headerOf(ts[i])
+		}
+	}
+	return g.b.Do(ctx, c)
+}
+
+// AllGather returns new copies of all ranks' t, in rank order. They may differ in
+// type and shape.
+func (g *Group) AllGather(ctx context.Context, t Tensor) ([]Tensor, error) {
+	return g.gather(ctx, Call{Kind: AllGather}, t)
+}
+
+// Gather is [Group.AllGather] where only the root gets the list, and the other
+// ranks get nil.
+func (g *Group) Gather(ctx context.Context, root int, t Tensor) ([]Tensor, error) {
+	return g.gather(ctx, Call{Kind: Gather, Root: root}, t)
+}
+
+func (g *Group) gather(ctx context.Context, c Call, t Tensor) ([]Tensor, error) {
+	var out []Tensor
+	err := g.inTurn(ctx, c.Kind.String(), func() (err error) {
+		hs, rank := make([]header, g.Size()), g.Rank()
+		opening := Call{Kind: AllGather, Label: "shapes for " + c.Kind.String(), Dst: asTensor(hs), Src: asTensor(hs[rank : rank+1])}
+		hs[rank], opening.Invalid = headerOf(t)
+		if err := g.b.Do(ctx, opening); err != nil {
+			return err
+		}
+		var total int
+		if c.RecvCounts, total, err = lengths(hs); err != nil {
+			return err
+		}
+		if c.Src = raw(t.Data); c.Kind == Gather && rank != c.Root {
+			return g.b.Do(ctx, c)
+		}
+		c.Dst = raw(buffer.Aligned(total))
+		if err := g.b.Do(ctx, c); err != nil {
+			return err
+		}
+		out = make([]Tensor, len(hs))
+		for r, rest := 0, c.Dst.Data; r < len(hs) && err == nil; r++ {
+			out[r], err = hs[r].view(rest[:c.RecvCounts[r]])
+			rest = rest[c.RecvCounts[r]:]
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func raw(data []byte) Tensor { return Tensor{DType: Uint8, Data: data} }

@@ -1,0 +1,213 @@
+package backendtest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/huddle/huddle/collective"
+	"github.com/huddle/huddle/collective/tensor"
+)
+
+// A deviation is a valid call, and a change that one rank makes to it.
+type deviation struct {
+	name    string
+	call    func() tensor.Call
+	change  func(*tensor.Call)
+	phrases []string // that the error must have on every rank
+}
+
+func (s *suite) matrix() tensor.Call {
+	c := sum(reshape(filled(tensor.Float32, 6, 1), 2, 3))
+	c.Label = "weights"
+	return c
+}
+
+func (s *suite) broadcast() tensor.Call {
+	return tensor.Call{Kind: tensor.Broadcast, Dst: filled(tensor.Int32, 6, float64(s.rank))}
+}
+
+func (s *suite) ones() []int { return slices.Repeat([]int{1}, s.size) }
+
+func (s *suite) allGather() tensor.Call {
+	return tensor.Call{Kind: tensor.AllGather, Dst: filled(tensor.Int32, s.size, stale), Src: filled(tensor.Int32, 1, 1), RecvCounts: s.ones()}
+}
+
+func (s *suite) allToAll() tensor.Call {
+	c := s.allGather()
+	c.Kind, c.Src, c.SendCounts = tensor.AllToAll, filled(tensor.Int32, s.size, 1), s.ones()
+	return c
+}
+
+// refused checks that each deviation, made by the first and then by the last rank,
+// gives that rank an error of the given kind and the others ErrMismatch.
+func (s *suite) refused(own error, deviations []deviation) error {
+	for _, deviant := range slices.Compact([]int{0, s.size - 1}) {
+		for _, d := range deviations {
+			c, kind := d.call(), collective.ErrMismatch
+			if s.rank == deviant {
+				d.change(&c)
+				kind = own
+			}
+			what, before := fmt.Sprintf("%s on rank %d", d.name, deviant), clone(c.Dst)
+			if err := expect(what, s.b.Do(s.ctx, c), kind, d.phrases...); err != nil {
+				return err
+			}
+			if !slices.Equal(c.Dst.Data, before.Data) {
+				return fmt.Errorf("%s: the call failed, but Dst has changed", what)
+			}
+			if err := s.works(s.b); err != nil {
+				return fmt.Errorf("after %s: %w", what, err)
+			}
+		}
+	}
+	return nil
+}
+
+func (s *suite) invalidCalls() error {
+	return s.refused(collective.ErrInvalid, []deviation{
+		{"no Kind", s.matrix, func(c *tensor.Call) { c.Kind = 0 }, nil},
+		{"an unknown Kind", s.matrix, func(c *tensor.Call) { c.Kind = 200 }, nil},
+		{"an unknown DType", s.matrix, func(c *tensor.Call) { c.Src.DType, c.Dst.DType = 200, 200 }, nil},
+		{"a shape that does not fit", s.matrix, func(c *tensor.Call) { c.Src.Shape = []int{7, 3} }, []string{"[7 3]"}},
+		{"no Dst", s.matrix, func(c *tensor.Call) { c.Dst = tensor.Tensor{} }, nil},
+		{"a short Dst", s.matrix, func(c *tensor.Call) { c.Dst = filled(tensor.Float32, 5, 1) }, nil},
+		{"a bitwise operator on floats", s.matrix, func(c *tensor.Call) { c.Op = collective.Xor }, nil},
+		{"a reason of the caller's", s.matrix, func(c *tensor.Call) { c.Invalid = errors.New("out of tea") }, []string{"out of tea"}},
+		{"a root past the last rank", s.broadcast, func(c *tensor.Call) { c.Root = s.size }, nil},
+		{"too few counts", s.allGather, func(c *tensor.Call) { c.RecvCounts = c.RecvCounts[1:] }, nil},
+		{"a negative count", s.allToAll, func(c *tensor.Call) { c.SendCounts[0] = -1 }, nil},
+	})
+}
+
+func (s *suite) mismatchedCalls() error {
+	if s.size == 1 {
+		return nil
+	}
+	use := func(t tensor.Tensor) func(*tensor.Call) {
+		return func(c *tensor.Call) { c.Dst, c.Src = t, t }
+	}
+	return s.refused(collective.ErrMismatch, []deviation{
+		{"another label", s.matrix, func(c *tensor.Call) { c.Label = "biases" }, []string{"weights", "biases"}},
+		{"another shape", s.matrix, use(reshape(filled(tensor.Float32, 6, 1), 3, 2)), []string{"[2 3]", "[3 2]"}},
+		{"another length", s.matrix, use(filled(tensor.Float32, 100_000, 1)), []string{"100000"}},
+		{"no elements", s.matrix, use(filled(tensor.Float32, 0, 1)), nil},
+		{"another type", s.matrix, use(reshape(filled(tensor.Int32, 6, 1), 2, 3)), []string{"float32", "int32"}},
+		{"another operator", s.matrix, func(c *tensor.Call) { c.Op = collective.Max }, []string{"sum", "max"}},
+		{"another collective", s.matrix, func(c *tensor.Call) { *c = barrier }, []string{"allreduce", "barrier"}},
+		{"another root", s.broadcast, func(c *tensor.Call) { c.Root = 1 }, nil},
+		{"other counts", s.allGather, func(c *tensor.Call) {
+			c.RecvCounts[s.rank], c.RecvCounts[s.next()], c.Src = 2, 0, filled(tensor.Int32, 2, 1)
+		}, nil},
+		{"a count that the peer does not expect", s.allToAll, func(c *tensor.Call) {
+			c.SendCounts[s.next()], c.Src = 2, filled(tensor.Int32, s.size+1, 1)
+		}, nil},
+	})
+}
+
+// endedContext checks that a context that has ended on one rank breaks the group.
+func (s *suite) endedContext() error {
+	if s.rank != s.size-1 {
+		return expect("a call whose peer's context had ended", s.b.Do(s.ctx, s.matrix()), collective.ErrAborted)
+	}
+	ctx, cancel := context.WithCancel(s.ctx)
+	cancel()
+	if err := expect("a call whose context had ended", s.b.Do(ctx, s.matrix()), context.Canceled); err != nil {
+		return err
+	}
+	if s.b.Do(s.ctx, s.matrix()) == nil {
+		return errors.New("a call succeeded on a broken group")
+	}
+	return nil
+}
+
+// deadline checks that rank 0 gives up on peers that do not come, and that they
+// find the group broken when they do.
+func (s *suite) deadline() error {
+	if s.size == 1 {
+		return nil
+	}
+	if s.rank != 0 {
+		if err := s.meet(); err != nil {
+			return err
+		}
+		// Rank 0's half of the first barrier may be all that this rank needs of it.
+		err := s.b.Do(s.ctx, barrier)
+		if err == nil {
+			err = s.b.Do(s.ctx, barrier)
+		}
+		return expect("a call after a peer had given up", err, collective.ErrAborted)
+	}
+	ctx, cancel := context.WithTimeout(s.ctx, pause)
+	defer cancel()
+	if err := expect("a call that no peer joined", s.b.Do(ctx, barrier), context.DeadlineExceeded); err != nil {
+		return err
+	}
+	return s.meet()
+}
+
+// interrupt has the last rank call stop, while every rank waits in a Recv from it
+// and the others wait in a collective too. It returns this rank's errors from
+// those calls, and from a later one.
+func (s *suite) interrupt(stop func()) (recv, pending, later error) {
+	last := s.size - 1
+	receiving := inBackground(func() error {
+		_, err := s.b.Recv(s.ctx, letter(0, 1), last, 0)
+		return err
+	})
+	if s.rank == last {
+		time.Sleep(pause)
+		stop()
+	}
+	pending = s.b.Do(s.ctx, s.matrix())
+	return receiving(), pending, s.b.Do(s.ctx, barrier)
+}
+
+func (s *suite) abort() error {
+	const cause = "the kettle is on fire"
+	child, err := s.splitAs(s.b, 0, 0, s.rank, s.size)
+	if err != nil {
+		return err
+	}
+	defer child.Close()
+	if err := s.meet(); err != nil {
+		return err
+	}
+	recv, pending, later := s.interrupt(func() { s.b.Abort(errors.New(cause)) })
+	s.b.Abort(nil)
+	return errors.Join(
+		expect("a pending Recv", recv, collective.ErrAborted, cause),
+		expect("a pending collective", pending, collective.ErrAborted, cause),
+		expect("a later collective", later, collective.ErrAborted, cause),
+		s.works(child),
+	)
+}
+
+func (s *suite) close() error {
+	child, err := s.splitAs(s.b, 0, 0, s.rank, s.size)
+	if err != nil {
+		return err
+	}
+	defer child.Close()
+	if err := s.meet(); err != nil {
+		return err
+	}
+	var closing error
+	recv, pending, later := s.interrupt(func() { closing = s.b.Close() })
+	kind := collective.ErrPeerLost
+	if s.rank == s.size-1 {
+		kind = collective.ErrClosed
+	}
+	err = errors.Join(
+		closing,
+		expect("a pending Recv", recv, kind),
+		expect("a pending collective", pending, kind),
+		expect("a later collective", later, kind),
+		s.meet(),
+		s.b.Close(),
+		expect("a Send after Close", s.b.Send(s.ctx, letter(0, 1), 0, 0), collective.ErrClosed),
+	)
+	return errors.Join(err, s.works(child))
+}

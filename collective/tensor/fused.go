@@ -1,0 +1,210 @@
+package tensor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+
+	"github.com/huddle/huddle/collective"
+	"github.com/huddle/huddle/internal/buffer"
+	"github.com/huddle/huddle/internal/kernel"
+)
+
+// A fused call may take several collectives. It checks all its tensors first, and
+// labels each collective with the whole list, so a fault anywhere in the list fails
+// the first of them, before any tensor has changed.
+
+// fusion is the memory that fused calls reuse.
+type fusion struct {
+	all    buffer.List // every tensor's data
+	bufs   [][]byte    // the data that travels in the next collective
+	packed []byte
+	text   []byte
+	label  string // text, when it was last needed as a string
+}
+
+const (
+	labelLen   = 160     // about as much of a list as a mismatch shows
+	packedMost = 1 << 20 // the most bytes that a broadcast packs together
+	aloneFrom  = 1 << 16 // the size of a tensor that is not worth packing for one
+)
+
+// AllReduce replaces each tensor, on every rank, with the reduction of all ranks'.
+// The tensors may differ in type and must not overlap. Those of one type travel in
+// one collective, which on the [Shared] backend reads and writes them where they lie.
+func (g *Group) AllReduce(ctx context.Context, op Op, ts ...Tensor) error {
+	switch len(ts) {
+	case 0:
+		return g.Do(ctx, Call{Kind: Barrier, Label: "allreduce of no tensors"})
+	case 1:
+		return g.Do(ctx, Call{Kind: AllReduce, Dst: ts[0], Op: op})
+	}
+	return g.inTurn(ctx, "allreduce", func() error {
+		f := &g.fusion
+		defer f.release()
+		types, err := f.describe(ts)
+		if err == nil {
+			err = f.checkReduction(ts, types, op)
+		}
+		if err != nil {
+			return g.b.Do(ctx, Call{Kind: AllReduce, Invalid: err})
+		}
+		for d := Int8; d <= Float64 && err == nil; d++ {
+			if types&(1<<d) != 0 {
+				err = g.allReduceType(ctx, d, op, ts)
+			}
+		}
+		return err
+	})
+}
+
+func (g *Group) allReduceType(ctx context.Context, d DType, op Op, ts []Tensor) error {
+	f := &g.fusion
+	f.release()
+	for i := range ts {
+		if ts[i].DType == d {
+			f.bufs = append(f.bufs, ts[i].Data)
+		}
+	}
+	if s, ok := g.b.(shared); ok {
+		return byType[d].allReduceMany(collective.WithLabel(ctx, f.label), s.c, f.bufs, op)
+	}
+	t := Tensor{DType: d, Data: f.pack(true)}
+	err := g.b.Do(ctx, Call{Kind: AllReduce, Label: f.label, Dst: t, Src: t, Op: op})
+	if err == nil {
+		f.unpack(t.Data)
+	}
+	return err
+}
+
+// Broadcast copies the root's tensors to every other rank's, which have the same
+// types and shapes. Small tensors travel together.
+func (g *Group) Broadcast(ctx context.Context, root int, ts ...Tensor) error {
+	if len(ts) == 1 {
+		return g.Do(ctx, Call{Kind: Broadcast, Dst: ts[0], Root: root})
+	}
+	return g.inTurn(ctx, "broadcast", func() error {
+		f := &g.fusion
+		defer f.release()
+		if _, err := f.describe(ts); err != nil {
+			return g.b.Do(ctx, Call{Kind: Broadcast, Invalid: err})
+		}
+		for rest := ts; ; {
+			rest = f.takeBatch(rest)
+			t := Tensor{DType: Uint8, Data: f.pack(g.Rank() == root)}
+			if err := g.b.Do(ctx, Call{Kind: Broadcast, Label: f.label, Dst: t, Root: root}); err != nil {
+				return err
+			}
+			if g.Rank() != root {
+				f.unpack(t.Data)
+			}
+			if len(rest) == 0 {
+				return nil
+			}
+		}
+	})
+}
+
+// takeBatch sets f.bufs to the first large tensor or run of small ones, and
+// returns the rest.
+func (f *fusion) takeBatch(ts []Tensor) []Tensor {
+	f.release()
+	total := 0
+	for i, t := range ts {
+		large := len(t.Data) >= aloneFrom
+		if total += len(t.Data); i > 0 && (large || total > packedMost) {
+			return ts[i:]
+		}
+		if f.bufs = append(f.bufs, t.Data); large {
+			return ts[i+1:]
+		}
+	}
+	return nil
+}
+
+// describe checks the tensors, and sets f.label to their types and shapes: in
+// words as far as there is room, and then as a hash. It returns a set with a bit
+// for each DType among them.
+func (f *fusion) describe(ts []Tensor) (types uint32, err error) {
+	text := append(strconv.AppendInt(f.text[:0], int64(len(ts)), 10), " tensors:"...)
+	hash, hashed := uint64(0), false
+	mix := func(v int) { hash = (hash ^ hash>>32 + uint64(v) + 1) * 0x9e3779b97f4a7c15 }
+	for i := range ts {
+		t := &ts[i]
+		if err := t.check(); err != nil {
+			return 0, fmt.Errorf("in tensor %d, %w", i, err)
+		}
+		if types |= 1 << t.DType; len(text) < labelLen {
+			text = t.appendShape(append(append(text, ' '), t.DType.String()...))
+			continue
+		}
+		hashed = true
+		mix(-int(t.DType) - 1)
+		if len(t.Shape) == 0 {
+			mix(t.Len())
+		}
+		for _, n := range t.Shape {
+			mix(n)
+		}
+	}
+	if hashed {
+		text = strconv.AppendUint(append(text, " and others with hash "...), hash, 16)
+	}
+	if f.text = text; f.label != string(text) {
+		f.label = string(text)
+	}
+	return types, nil
+}
+
+func (f *fusion) checkReduction(ts []Tensor, types uint32, op Op) error {
+	for d := Int8; d <= Float64; d++ {
+		if types&(1<<d) != 0 {
+			if err := kernel.Check(kernel.Type(d), kernel.Op(op)); err != nil {
+				return err
+			}
+		}
+	}
+	defer f.all.Reset()
+	for i := range ts {
+		f.all.Add(ts[i].Data)
+	}
+	if f.all.Overlaps() {
+		return errors.New("two of the tensors overlap")
+	}
+	return nil
+}
+
+// pack returns memory for f.bufs end to end, holding their data if fill is set.
+func (f *fusion) pack(fill bool) []byte {
+	if len(f.bufs) == 1 {
+		return f.bufs[0]
+	}
+	n := 0
+	for _, b := range f.bufs {
+		n += len(b)
+	}
+	if len(f.packed) < n {
+		f.packed = buffer.Aligned(n)
+	}
+	for i, off := 0, 0; fill && i < len(f.bufs); i++ {
+		off += copy(f.packed[off:], f.bufs[i])
+	}
+	return f.packed[:n]
+}
+
+// unpack copies what pack returned back to f.bufs.
+func (f *fusion) unpack(packed []byte) {
+	if len(f.bufs) == 1 {
+		return
+	}
+	for _, b := range f.bufs {
+		packed = packed[copy(b, packed):]
+	}
+}
+
+// release empties f.bufs, so that it keeps no tensor alive.
+func (f *fusion) release() {
+	clear(f.bufs)
+	f.bufs = f.bufs[:0]
+}

@@ -1,0 +1,152 @@
+package tensor
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+)
+
+// A Group is one rank's place in a group of ranks, on any [Backend].
+//
+// Ranks call the same collectives in the same order, one at a time: a second
+// goroutine that calls one meanwhile gets [collective.ErrInvalid] and takes no
+// part. Messages, Abort, Close and the accessors are safe from any goroutine.
+type Group struct {
+	*member
+
+	turn     atomic.Uint32
+	starting sync.Mutex // lets goroutines call Start together
+	started  *Work      // the latest Start that no collective has waited for; guarded by turn
+}
+
+// The values of Group.turn.
+const (
+	turnFree  = iota
+	turnTaken // by a collective or by Start
+	turnOver  // the Group was lent to a Start's function, which has returned
+)
+
+// A member is what a Group shares with those that it lends to Start's functions.
+type member struct {
+	b      Backend
+	fusion fusion
+
+	ending sync.Once
+	ended  chan struct{} // closed once this rank has aborted or closed the group
+	why    error         // set before that
+}
+
+// NewGroup returns a Group on b, which must not be nil. The Group takes b over:
+// closing it closes b, and collectives called on b itself do not wait for the
+// Group's background work.
+func NewGroup(b Backend) *Group {
+	return &Group{member: &member{b: b, ended: make(chan struct{})}}
+}
+
+// Rank returns this rank's number in the group, from 0.
+func (g *Group) Rank() int { return g.b.Rank() }
+
+// Size returns the number of ranks in the group.
+func (g *Group) Size() int { return g.b.Size() }
+
+// Do carries out any operation. An [AllReduce] or a [Broadcast] that gives only
+// one of Dst and Src works in place on it.
+//
+// A [Send] and a [Recv] are [Group.Send] and [Group.Recv] with a label, where the
+// receiver provides the memory. If the message's label, type or shape is not that
+// of the Recv, the message is dropped and Do returns [collective.ErrMismatch].
+func (g *Group) Do(ctx context.Context, c Call) error {
+	switch c.Kind {
+	case Send:
+		return g.send(ctx, c)
+	case Recv:
+		return g.recvInto(ctx, c)
+	case AllReduce, Broadcast:
+		if c.Dst.isZero() {
+			c.Dst = c.Src
+		} else if c.Src.isZero() {
+			c.Src = c.Dst
+		}
+	}
+	return g.inTurn(ctx, c.Kind.String(), func() error { return g.b.Do(ctx, c) })
+}
+
+// Barrier returns once every rank has called it.
+func (g *Group) Barrier(ctx context.Context) error { return g.Do(ctx, Call{Kind: Barrier}) }
+
+// Dup is a collective that returns a new Group of the same ranks. Its calls are
+// independent of g's, so another goroutine can use it. Close it when done.
+func (g *Group) Dup(ctx context.Context) (dup *Group, err error) {
+	err = g.inTurn(ctx, "dup", func() error {
+		b, err := g.b.Split(ctx, 0, g.Rank())
+		if err == nil {
+			dup = NewGroup(b)
+		}
+		return err
+	})
+	return dup, err
+}
+
+// Abort breaks the group: pending and later calls on every rank get
+// [collective.ErrAborted], with the text of cause.
+func (g *Group) Abort(cause error) {
+	if cause == nil {
+		cause = errors.New("no cause given")
+	}
+	g.b.Abort(cause)
+	g.end(aborted(g.Rank(), cause))
+}
+
+// Close leaves the group and closes its backend, without waiting for any peer.
+// Pending and later calls get [collective.ErrClosed]. It is harmless twice or on nil.
+func (g *Group) Close() error {
+	if g == nil {
+		return nil
+	}
+	defer g.end(errClosed)
+	return g.b.Close()
+}
+
+func (m *member) end(why error) {
+	m.ending.Do(func() {
+		m.why = why
+		close(m.ended)
+	})
+}
+
+// inTurn runs calls, which are collectives on the backend, as the group's next.
+func (g *Group) inTurn(ctx context.Context, op string, calls func() error) error {
+	if err := g.takeTurn(op); err != nil {
+		return err
+	}
+	defer g.turn.Store(turnFree)
+	if err := g.awaitStarted(ctx, op); err != nil {
+		return err
+	}
+	err := calls()
+	if err != nil && failsEverywhere(err) {
+		return &refusal{err, g.member}
+	}
+	return err
+}
+
+func (g *Group) takeTurn(op string) error {
+	if g.turn.CompareAndSwap(turnFree, turnTaken) {
+		return nil
+	}
+	why := "another goroutine is in a collective on this Group; give each its own with Dup, or use Start"
+	if g.turn.Load() == turnOver {
+		why = "this Group was lent by Start to a function that has returned"
+	}
+	return invalid(op, g.Rank(), "", errors.New(why))
+}
+
+// A refusal is the error of a collective that failed on every rank of a group,
+// and so left them in step with each other.
+type refusal struct {
+	error
+	of *member
+}
+
+func (r *refusal) Unwrap() error { return r.error }
