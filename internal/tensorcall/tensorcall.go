@@ -53,6 +53,16 @@ func Slice(t tensor.Tensor, lo, hi int) tensor.Tensor {
 	return tensor.Tensor{DType: t.DType, Data: t.Data[lo*t.DType.Size() : hi*t.DType.Size()]}
 }
 
+// Check returns what is wrong with a malformed tensor, with no prefix.
+func Check(t tensor.Tensor) error {
+	err := tensor.Call{Kind: tensor.Broadcast, Dst: t}.Check(0, 1)
+	if err == nil {
+		return nil
+	}
+	_, why, _ := strings.Cut(err.Error(), "in Dst, ")
+	return errors.New(why)
+}
+
 // CheckMessage checks the arguments of a Backend's Send or Recv, as kind says.
 func CheckMessage(kind tensor.Kind, t tensor.Tensor, peer, tag, rank, size int) error {
 	var why error
@@ -61,14 +71,12 @@ func CheckMessage(kind tensor.Kind, t tensor.Tensor, peer, tag, rank, size int) 
 		why = fault.Invalid(rank, "%d is not a rank from 0 to %d", peer, size-1)
 	case (tag < 0 || tag > math.MaxInt32) && (!wild || tag != collective.AnyTag):
 		why = fault.Invalid(rank, "tag %d is not between 0 and %d", tag, math.MaxInt32)
-	default: // Each of these calls checks one tensor and nothing else.
-		alone := tensor.Call{Kind: tensor.Broadcast, Dst: t}
-		if !wild {
-			alone = tensor.Call{Kind: tensor.Gather, Src: t}
-		}
-		if why = errors.Unwrap(alone.Check(1, 2)); why == nil {
+	default:
+		bad := Check(t)
+		if bad == nil {
 			return nil
 		}
+		why = fault.Invalid(rank, "%v", bad)
 	}
 	return &collective.Error{Op: kind.String(), Ranks: []int{rank}, Err: why}
 }

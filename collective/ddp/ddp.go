@@ -1,0 +1,202 @@
+// Package ddp trains one model on many ranks, each with a copy of the parameters
+// and its own part of every batch.
+//
+// [New] makes the copies equal. [Reducer.Step] then turns each rank's gradients
+// into the mean over all ranks' samples, and moves them while the backward pass is
+// still going. All ranks get the same bits, so the same update keeps their copies
+// equal.
+package ddp
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/huddle/huddle/collective"
+	"github.com/huddle/huddle/collective/tensor"
+	"github.com/huddle/huddle/internal/buffer"
+	"github.com/huddle/huddle/internal/tensorcall"
+)
+
+// Options tune a [Reducer], and must be the same on all ranks. The zero value is
+// a good start.
+type Options struct {
+	// BucketBytes is the most that a bucket holds, unless one gradient is larger.
+	// Smaller buckets start moving earlier in the backward pass, and larger ones
+	// take fewer collectives. 0 means 4 MiB.
+	BucketBytes int
+	// Transport is tensor.BFloat16 or tensor.Float16 to average float32 gradients
+	// in that type, which halves the bytes moved and costs two roundings. 0 and
+	// tensor.Float32 leave them as they are. Only means use it, because a sum can
+	// overflow float16 where none of its terms does.
+	Transport tensor.DType
+}
+
+const defaultBucketBytes = 4 << 20
+
+// A Reducer reduces one model's gradients. Its methods are collectives on the
+// Group that it was made with, and only one may run at a time.
+type Reducer struct {
+	g        *tensor.Group
+	params   []tensor.Tensor
+	buckets  []bucket // in the order in which they are reduced
+	bucketOf []int    // by gradient; negative if it is frozen
+	all      bucket   // every gradient that is not frozen
+	integer  string   // names a gradient that has no mean, if there is one
+}
+
+// New checks that all ranks have the same model, copies rank 0's parameters to the
+// others, and groups the gradients into buckets, from the last to the first.
+//
+// Each gradient has the name and the shape of a parameter. A parameter is frozen
+// if grads leaves it out or gives it the zero Tensor: it is copied, and takes no
+// further part. The Reducer keeps views of the tensors and works on them in place.
+// Gradients that all lie in [collective.Alloc] memory are never copied, unless
+// opts.Transport converts them.
+//
+// A fault in one rank's arguments fails New on every rank, and leaves g usable.
+func New(ctx context.Context, g *tensor.Group, params, grads tensor.Model, opts Options) (*Reducer, error) {
+	opts.BucketBytes = cmp.Or(opts.BucketBytes, defaultBucketBytes)
+	opts.Transport = cmp.Or(opts.Transport, tensor.Float32)
+	if err := agree(ctx, g, params, grads, opts); err != nil {
+		return nil, fmt.Errorf("ddp: comparing the ranks' models: %w", err)
+	}
+	r := &Reducer{g: g, params: params.Tensors(), bucketOf: make([]int, len(grads))}
+	room := 0
+	for i, grad := range slices.Backward(grads) {
+		t := grad.Tensor
+		if frozen(t) {
+			r.bucketOf[i] = -1
+			continue
+		}
+		if len(r.buckets) == 0 || len(t.Data) > room {
+			r.buckets, room = append(r.buckets, bucket{}), opts.BucketBytes
+		}
+		room -= len(t.Data)
+		r.bucketOf[i] = len(r.buckets) - 1
+		wire := wireFor(t, opts.Transport)
+		r.buckets[r.bucketOf[i]].add(t, wire)
+		r.all.add(t, wire)
+		if !isFloat(t.DType) {
+			r.integer = fmt.Sprintf("gradient %q is %v", grad.Name, t)
+		}
+	}
+	if len(r.buckets) == 0 { // A step's last bucket also tells the ranks that it went well.
+		r.buckets = []bucket{{}}
+	}
+	// In the model's own order, gradients cut from one slice are one run of memory.
+	for i := range r.buckets {
+		r.buckets[i].reverse()
+	}
+	r.all.reverse()
+	if err := r.Broadcast(ctx, 0); err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+// Broadcast copies the root's parameters, frozen or not, to the other ranks: for
+// instance after it has loaded a checkpoint.
+func (r *Reducer) Broadcast(ctx context.Context, root int) error {
+	if err := r.g.Broadcast(ctx, root, r.params...); err != nil {
+		return fmt.Errorf("ddp: copying the parameters: %w", err)
+	}
+	return nil
+}
+
+// Reduce replaces every gradient with its reduction over the ranks, in one fused
+// call. With [collective.Mean] every rank has the same weight; [Reducer.Step] gives
+// every sample the same.
+func (r *Reducer) Reduce(ctx context.Context, op tensor.Op) error {
+	var err error
+	if op == collective.Mean {
+		err = r.all.exchange(ctx, r.g, op)
+	} else {
+		err = r.g.AllReduce(ctx, op, r.all.grads...)
+	}
+	if err != nil {
+		return fmt.Errorf("ddp: reducing the gradients: %w", err)
+	}
+	return nil
+}
+
+func frozen(t tensor.Tensor) bool { return t.DType == 0 && len(t.Shape) == 0 && len(t.Data) == 0 }
+
+// agree compares the ranks' arguments with one labelled barrier for each tensor, so
+// that a mismatch shows the first that differs, however long the model is.
+func agree(ctx context.Context, g *tensor.Group, params, grads tensor.Model, opts Options) error {
+	c := tensor.Call{Kind: tensor.Barrier, Invalid: check(params, grads, opts)}
+	if c.Invalid != nil {
+		return g.Do(ctx, c)
+	}
+	var labels []string
+	for _, p := range params {
+		labels = append(labels, fmt.Sprintf("parameter %s of %v", p.Name, p.Tensor))
+	}
+	for _, grad := range grads {
+		if !frozen(grad.Tensor) {
+			labels = append(labels, fmt.Sprintf("gradient %s of %v", grad.Name, grad.Tensor))
+		}
+	}
+	for _, c.Label = range append(labels, fmt.Sprintf("no more tensors, and options %+v", opts)) {
+		if err := g.Do(ctx, c); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// check returns what is wrong with one rank's arguments.
+func check(params, grads tensor.Model, opts Options) error {
+	if opts.BucketBytes < 0 {
+		return fmt.Errorf("the option BucketBytes is %d", opts.BucketBytes)
+	}
+	if t := opts.Transport; t != tensor.Float32 && !isHalf(t) {
+		return fmt.Errorf("the option Transport is %v; use bfloat16, float16 or float32", t)
+	}
+	byName, err := index("parameter", params, false)
+	if err == nil {
+		_, err = index("gradient", grads, true)
+	}
+	if err != nil {
+		return err
+	}
+	var memory buffer.List
+	for _, grad := range grads {
+		param, ok := byName[grad.Name]
+		switch t := grad.Tensor; {
+		case !ok:
+			return fmt.Errorf("gradient %q has no parameter of that name", grad.Name)
+		case !frozen(t) && !slices.Equal(shapeOf(t), shapeOf(param)):
+			return fmt.Errorf("gradient %q is %v, but its parameter is %v", grad.Name, t, param)
+		}
+		memory.Add(grad.Tensor.Data)
+	}
+	if memory.Overlaps() {
+		return fmt.Errorf("two of the %d gradients overlap; list a tied parameter's gradient once", len(grads))
+	}
+	return nil
+}
+
+// index returns m by name, unless a name is repeated or a tensor is malformed.
+func index(what string, m tensor.Model, mayFreeze bool) (map[string]tensor.Tensor, error) {
+	byName := make(map[string]tensor.Tensor, len(m))
+	for _, n := range m {
+		if _, ok := byName[n.Name]; ok {
+			return nil, fmt.Errorf("two %ss are named %q", what, n.Name)
+		}
+		if err := tensorcall.Check(n.Tensor); err != nil && (!mayFreeze || !frozen(n.Tensor)) {
+			return nil, fmt.Errorf("in %s %q, %w", what, n.Name, err)
+		}
+		byName[n.Name] = n.Tensor
+	}
+	return byName, nil
+}
+
+func shapeOf(t tensor.Tensor) []int {
+	if len(t.Shape) == 0 {
+		return []int{t.Len()}
+	}
+	return t.Shape
+}
