@@ -1,0 +1,91 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/huddle/huddle/internal/inspect"
+)
+
+const inspectHelp = `Usage: huddle inspect [-json] [NAME]
+
+Lists your running jobs. Given a job's name, shows each rank's process, state and
+calls, and says who is waiting for whom. It only reads, and works on a job that
+is hung or stopped.
+
+Examples:
+  huddle inspect
+  huddle inspect train-4f2a
+  huddle inspect -json train-4f2a | jq '.jobs[].ranks[] | select(.state != "waiting")'
+
+Flags:
+`
+
+func inspectCommand(args []string) error {
+	flags := flag.NewFlagSet("inspect", flag.ContinueOnError)
+	asJSON := flags.Bool("json", false, "print everything as one JSON object")
+	if err := parseFlags(flags, inspectHelp, args); err != nil {
+		return err
+	}
+	name := flags.Arg(0)
+	if flags.NArg() > 0 { // Flags may follow the name too.
+		if err := parseFlags(flags, inspectHelp, flags.Args()[1:]); err != nil {
+			return err
+		}
+		if flags.NArg() > 0 {
+			return usageError("inspect takes at most one name")
+		}
+	}
+	jobs, err := inspect.Jobs(name)
+	if err != nil {
+		return err
+	}
+	switch {
+	case *asJSON:
+		out := json.NewEncoder(os.Stdout)
+		out.SetIndent("", "  ")
+		err = out.Encode(map[string][]inspect.Job{"jobs": jobs})
+	case name != "":
+		err = printJobs(jobs)
+	case len(jobs) == 0:
+		_, err = fmt.Println("no jobs are running")
+	default:
+		_, err = fmt.Print(inspect.List(jobs))
+	}
+	if err != nil || name == "" {
+		return err
+	}
+	return unreadable(name, jobs)
+}
+
+func printJobs(jobs []inspect.Job) error {
+	var texts []string
+	for _, j := range jobs {
+		if j.Error == "" {
+			texts = append(texts, j.Text())
+		}
+	}
+	if len(jobs) > 1 {
+		fmt.Printf("%d jobs have this name\n\n", len(jobs))
+	}
+	_, err := fmt.Print(strings.Join(texts, "\n"))
+	return err
+}
+
+// unreadable returns an error unless there are jobs with the name, and all were read.
+func unreadable(name string, jobs []inspect.Job) error {
+	if len(jobs) == 0 {
+		return fmt.Errorf("you have no running job named %q; \"huddle inspect\" lists those whose ranks have all joined", name)
+	}
+	var errs []error
+	for _, j := range jobs {
+		if j.Error != "" {
+			errs = append(errs, fmt.Errorf("cannot inspect %q: %s", name, j.Error))
+		}
+	}
+	return errors.Join(errs...)
+}
