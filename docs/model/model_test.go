@@ -1,0 +1,165 @@
+// Package model_test checks the Promela models in this folder with spin.
+package model_test
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+)
+
+// A model is a file and the macros that size it.
+type model struct{ file, macros string }
+
+var (
+	steps2           = model{"steps.pml", "N=2 CALLS=3"}
+	steps3           = model{"steps.pml", "N=3 CALLS=2"}
+	bell2            = model{"bell.pml", "N=2 STEPS=4"}
+	bell3            = model{"bell.pml", "N=3 STEPS=2"}
+	directProcesses2 = model{"direct.pml", "N=2 FAULTS=2"}
+	directProcesses3 = model{"direct.pml", "N=3 FAULTS=1"}
+	directGoroutines = model{"direct.pml", "N=3 FAULTS=1 GOROUTINES=1"}
+	shrink2          = model{"shrink.pml", "N=2 FAULTS=4"}
+	shrink3          = model{"shrink.pml", "N=3 FAULTS=2"}
+)
+
+func TestModels(t *testing.T) {
+	needSpin(t)
+	for _, m := range []model{shrink3, steps3, steps2, bell2, bell3, directProcesses2, directProcesses3, directGoroutines, shrink2} {
+		t.Run(m.file+" "+m.macros, func(t *testing.T) {
+			t.Parallel()
+			report := m.search(t, read(t, m.file))
+			if !strings.Contains(report, "errors: 0\n") || cutShort.MatchString(report) {
+				t.Fatalf("not verified:\n%s", report)
+			}
+			t.Log(statesStored.FindString(report))
+		})
+	}
+}
+
+var (
+	cutShort     = regexp.MustCompile(`(?i)search not completed|depth too small|out of memory|MEMLIM`)
+	statesStored = regexp.MustCompile(`\S+ states, stored`)
+	firstError   = regexp.MustCompile(`pan:1: .*`)
+)
+
+// A mutation takes one step out of the protocol. The error that spin then finds
+// must match finds.
+type mutation struct {
+	name     string
+	model    model
+	old, new string
+	finds    string
+}
+
+const deadlock = "invalid end state"
+
+var mutations = []mutation{
+	{"one slot", steps2, "#define SLOTS 2", "#define SLOTS 1", deadlock + `|assertion.*payload`},
+	{"three banks", steps3, "#define BANKS 4", "#define BANKS 3", `assertion.*lanes`},
+	{"no wait in the opening step", steps2, "await(); /* the opening step */", "", `assertion.*payload`},
+	{"no step to prime after mixed offers", steps2, "stage(0); post(); await() /* prime */", "skip", `assertion.*lanes`},
+	{"no wait for results", steps2, "await(); /* the results for chunk t */", "", `assertion.*lanes`},
+
+	{"no look after arming", bell2, ":: ARRIVED || broken || closed -> w = 0", ":: false", deadlock},
+	{"a ring restores the word", bell3, "word = w + 1", "word = w - 1", deadlock},
+	{"the last post does not ring", bell2, "ARRIVED -> ring()", "ARRIVED", deadlock},
+	{"an abort does not ring", bell2, "ring() /* publish */", "skip", deadlock},
+	{"a close does not ring", bell2, "ring() /* Close */", "skip", deadlock},
+
+	{"no check after the last read", directProcesses2, "check(); /* after the last read */", "", `assertion.*spoilt`},
+	{"no closing step", directProcesses2, "posted[me]++; await(); /* the closing step */", "", `assertion.*written`},
+	{"no look at the stamps after trouble", directProcesses2, ":: ARRIVED /* trouble first, the stamps last */", ":: false", `assertion.*faulted`},
+	{"no probe for deaths", directProcesses2, "(closed[r] || gone[r])", "closed[r]", deadlock},
+	{"no reclaim", directGoroutines, "!busy[0]; !busy[1]; !busy[N - 1]", "skip", `assertion.*returned`},
+	{"no check once busy", directGoroutines, "check(); stride(); /* the first */", "stride();", `assertion.*returned`},
+
+	{"a store for the swap", shrink3, ":: successor == 0 -> successor =", ":: true -> successor =", `assertion.*agreed==next`},
+	{"arrival while busy", shrink2, "shrink[me] == 0 && !busy[me]", "shrink[me] == 0", `assertion.*agreed==0\)`},
+	{"no wait for a closed rank that is busy", shrink2, "busy[r] && !gone[r]", "false", `assertion.*agreed==0\)`},
+	{"nobody takes over from the lowest rank", shrink2, "(r) < me && !GONE(r)", "(r) < me", deadlock},
+	{"a closed rank does not decline", shrink2, "move(); vacated[me] = true /* declineSuccessor */", "skip", deadlock},
+	{"nobody declines for a closed rank", shrink2, "vacated[peer] = true", "skip", deadlock},
+}
+
+func TestMutations(t *testing.T) {
+	needSpin(t)
+	for _, c := range mutations {
+		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
+			report := c.model.search(t, strings.Replace(read(t, c.model.file), c.old, c.new, 1))
+			found := firstError.FindString(report)
+			if !regexp.MustCompile(c.finds).MatchString(found) {
+				t.Fatalf("spin did not find %q:\n%s", c.finds, report)
+			}
+			t.Logf("%.100s", found)
+		})
+	}
+}
+
+// This one needs no tools, so an edit that strands a mutation is noticed at once.
+func TestMutationsApply(t *testing.T) {
+	for _, c := range mutations {
+		if n := strings.Count(read(t, c.model.file), c.old); n != 1 {
+			t.Errorf("%s: %s has %q %d times, want once", c.name, c.model.file, c.old, n)
+		}
+	}
+}
+
+func needSpin(t *testing.T) {
+	t.Helper()
+	required := os.Getenv("HUDDLE_TEST_SPIN") == "1"
+	for _, tool := range []string{"spin", "gcc"} { // spin itself calls gcc, to preprocess
+		if _, err := exec.LookPath(tool); err != nil && required {
+			t.Fatalf("HUDDLE_TEST_SPIN=1 needs spin and gcc: %v", err)
+		} else if err != nil {
+			t.Skipf("checking the models needs spin and gcc: %v", err)
+		}
+	}
+	if !required {
+		t.Skip("checking the models is slow; set HUDDLE_TEST_SPIN=1 to do it")
+	}
+	t.Parallel()
+}
+
+func read(t *testing.T, file string) string {
+	t.Helper()
+	text, err := os.ReadFile(file)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(text)
+}
+
+// search visits every state of source, up to the first failed assertion or
+// deadlock, and returns the verifier's report.
+func (m model) search(t *testing.T, source string) string {
+	t.Helper()
+	dir := t.TempDir()
+	for file, text := range map[string]string{m.file: source, "ranks.pml": read(t, "ranks.pml")} {
+		if err := os.WriteFile(filepath.Join(dir, file), []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
+	defer cancel()
+	var output []byte
+	for _, line := range []string{
+		"spin -D" + strings.ReplaceAll(m.macros, " ", " -D") + " -a " + m.file,
+		"gcc -w -DSAFETY -DNOFAIR -DMEMLIM=1024 -o pan pan.c",
+		"./pan -n -w22",
+	} {
+		argv := strings.Fields(line)
+		cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
+		cmd.Dir = dir
+		var err error
+		if output, err = cmd.CombinedOutput(); err != nil {
+			t.Fatalf("%s: %v\n%s", line, err, output)
+		}
+	}
+	return string(output)
+}
