@@ -43,7 +43,7 @@ func Each(t *testing.T, size int, f Func) {
 // Goroutines fails t unless f succeeds on all of size goroutine ranks.
 func Goroutines(t *testing.T, size int, f Func) {
 	t.Helper()
-	ctx, cancel := hangGuard()
+	ctx, cancel := hangGuard(Limit)
 	defer cancel()
 	if err := collective.Run(ctx, size, f); err != nil {
 		t.Fatal(err)
@@ -58,11 +58,11 @@ func Processes(t *testing.T, size int, f Func) {
 	}
 }
 
-// hangGuard returns a context that ends after Limit but has no deadline, which
+// hangGuard returns a context that ends after limit but has no deadline, which
 // would replace a Comm's timeout.
-func hangGuard() (context.Context, func()) {
+func hangGuard(limit time.Duration) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(context.Background())
-	timer := time.AfterFunc(Limit, func() { cancel(fmt.Errorf("the test has hung for %v", Limit)) })
+	timer := time.AfterFunc(limit, func() { cancel(fmt.Errorf("the test has hung for %v", limit)) })
 	return ctx, func() { timer.Stop(); cancel(nil) }
 }
 
@@ -107,17 +107,23 @@ func IsRank() bool { return os.Getenv(testVar) != "" }
 // it starts. Any that are left when the test ends are killed.
 func Start(t *testing.T, size int, prepare func(*Rank), main func(context.Context, collective.Config) error) []*Rank {
 	t.Helper()
+	return StartFor(t, Limit, size, prepare, main)
+}
+
+// StartFor is [Start] for a job that may take longer than [Limit].
+func StartFor(t *testing.T, limit time.Duration, size int, prepare func(*Rank), main func(context.Context, collective.Config) error) []*Rank {
+	t.Helper()
 	if !job.Processes {
 		t.Skip("this system has no process ranks")
 	}
 	if IsRank() {
-		runRank(t, main)
+		runRank(t, limit, main)
 	}
 	levels := strings.Split(t.Name(), "/")
 	for i, level := range levels {
 		levels[i] = "^" + regexp.QuoteMeta(level) + "$"
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), Limit+10*time.Second)
+	ctx, cancel := context.WithTimeout(context.Background(), limit+10*time.Second)
 	t.Cleanup(cancel)
 	name := "test-" + rand.Text()[:12]
 	ranks := make([]*Rank, size)
@@ -145,8 +151,8 @@ func Start(t *testing.T, size int, prepare func(*Rank), main func(context.Contex
 // finished is what a rank prints when main has succeeded.
 const finished = "ranktest: finished"
 
-func runRank(t *testing.T, main func(context.Context, collective.Config) error) {
-	ctx, cancel := hangGuard()
+func runRank(t *testing.T, limit time.Duration, main func(context.Context, collective.Config) error) {
+	ctx, cancel := hangGuard(limit)
 	cfg, err := collective.ConfigFromEnv()
 	if err == nil {
 		err = main(ctx, cfg)
