@@ -1,0 +1,117 @@
+package collective_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/huddle/huddle/collective"
+	"github.com/huddle/huddle/internal/layout"
+	"github.com/huddle/huddle/internal/ranktest"
+	"golang.org/x/sys/unix"
+)
+
+func TestBuffersBesideGuardPages(t *testing.T) {
+	setChunk(t, 256)
+	ranktest.Each(t, 3, func(ctx context.Context, c *collective.Comm) error {
+		// Every other page is out of bounds. AllReduceMany takes up to seven buffers.
+		const buffers = 7
+		page := os.Getpagesize()
+		mem, err := unix.Mmap(-1, 0, (2*buffers+1)*page, unix.PROT_NONE, unix.MAP_ANON|unix.MAP_PRIVATE)
+		if err != nil {
+			return err
+		}
+		defer unix.Munmap(mem) //nolint:errcheck // Nothing could be done about it.
+		for i := range buffers {
+			if err := unix.Mprotect(mem[(2*i+1)*page:][:page], unix.PROT_READ|unix.PROT_WRITE); err != nil {
+				return err
+			}
+		}
+		for seed, e := range []*elemKind{uint8Kind, bfloat16Kind, float32Kind, float64Kind} {
+			for _, o := range collectiveOperations {
+				for i, n := range []int{1, 67, 1201 / e.size, 67, 1201 / e.size} {
+					tr, used := plainTrial(o, n, seed+i), 0
+					tr.Elem = e
+					tr.place = func(n int) []byte {
+						used++
+						room := mem[(2*used-1)*page:][:page]
+						if i < 3 {
+							return room[page-n:]
+						}
+						return room[:n]
+					}
+					if err := tr.run(ctx, c); err != nil {
+						return err
+					}
+				}
+			}
+		}
+		return nil
+	})
+}
+
+// jobBytes returns how much memory the kernel has given to this process's job.
+func jobBytes() (int64, error) {
+	paths, err := filepath.Glob("/proc/self/fd/*")
+	for _, path := range paths {
+		if target, _ := os.Readlink(path); strings.HasPrefix(target, "/memfd:"+layout.FilePrefix) {
+			var st unix.Stat_t
+			err := unix.Stat(path, &st)
+			return st.Blocks * 512, err
+		}
+	}
+	return 0, errors.Join(errors.New("the job's file is not open"), err)
+}
+
+func TestManyProcessesStayWithinTheStagingLimit(t *testing.T) {
+	size := fewer(64, 6)
+	ranktest.Processes(t, size, func(ctx context.Context, c *collective.Comm) error {
+		// Each rank stages more than the limit, so the banks must be reused.
+		if err := reduceAndExchange(ctx, c, 5<<20/4/size); err != nil {
+			return err
+		}
+		used, err := jobBytes()
+		if staged := c.Stats().Last.StagedBytes; err == nil && (staged <= stagingLimit || used == 0 || used > int64(size)*stagingLimit) {
+			return fmt.Errorf("after staging %d bytes a rank, the job holds %d a rank", staged, used/int64(size))
+		}
+		return errors.Join(err, c.Barrier(ctx))
+	})
+}
+
+func TestFreeAndCloseGiveMemoryBack(t *testing.T) {
+	ranktest.Processes(t, 2, func(ctx context.Context, c *collective.Comm) error {
+		// Between the barriers no rank allocates or frees.
+		measure := func() (int64, error) {
+			err := c.Barrier(ctx)
+			n, statErr := jobBytes()
+			return n, errors.Join(err, statErr, c.Barrier(ctx))
+		}
+		if err := plainTrial("AllReduce", 1<<20, 0).run(ctx, c); err != nil {
+			return err
+		}
+		before, err := measure()
+		if err != nil {
+			return err
+		}
+		for range 5 {
+			sub, err := c.Split(ctx, 0, 0)
+			if err != nil {
+				return err
+			}
+			tr := plainTrial("AllReduce", 1<<18, 0)
+			tr.Shared = always
+			if err := errors.Join(tr.run(ctx, sub), plainTrial("SendRecv", 1<<18, 1).run(ctx, sub), sub.Close()); err != nil {
+				return err
+			}
+		}
+		after, err := measure()
+		if err == nil && after > before+256<<10 {
+			return fmt.Errorf("the job has grown from %d to %d bytes", before, after)
+		}
+		return err
+	})
+}

@@ -1,0 +1,214 @@
+package collective_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"runtime"
+	"slices"
+	"testing"
+
+	"github.com/huddle/huddle/collective"
+	"github.com/huddle/huddle/internal/ranktest"
+)
+
+const stagingLimit = 4 << 20
+
+// reduceAndExchange checks an allreduce and then an all-to-all, with each elements
+// for every rank. The model would take too long with so many.
+func reduceAndExchange(ctx context.Context, c *collective.Comm, each int) error {
+	size, rank := c.Size(), c.Rank()
+	buf := make([]int32, size*each)
+	run := func(give, want func(part int) int, call func() error) error {
+		for part := range size {
+			fillWith(buf[part*each:][:each], int32(give(part)))
+		}
+		err := call()
+		for part := range size {
+			got := buf[part*each:][:each]
+			err = expectSlice(err, []int32{slices.Min(got), slices.Max(got)}, int32(want(part)), int32(want(part)))
+		}
+		return err
+	}
+	return errors.Join(
+		run(func(part int) int { return rank + part }, func(part int) int { return size*(size-1)/2 + size*part },
+			func() error { return collective.AllReduce(ctx, c, buf, collective.Sum) }),
+		run(func(part int) int { return 1000*rank + part }, func(part int) int { return 1000*part + rank },
+			func() error { return collective.AllToAll(ctx, c, buf, buf) }))
+}
+
+func liveHeap() int64 {
+	var m runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&m)
+	return int64(m.HeapAlloc)
+}
+
+func TestManyGoroutinesStayWithinTheStagingLimit(t *testing.T) {
+	size, before := fewer(512, 96), liveHeap()
+	ranktest.Goroutines(t, size, func(ctx context.Context, c *collective.Comm) error {
+		if err := errors.Join(reduceAndExchange(ctx, c, 17), c.Barrier(ctx)); err != nil {
+			return err
+		}
+		if c.Rank() == 0 {
+			each := (liveHeap() - before) / int64(size)
+			if t.Logf("%d bytes a rank", each); each > stagingLimit {
+				return fmt.Errorf("the job holds %d bytes a rank", each)
+			}
+		}
+		return c.Barrier(ctx)
+	})
+}
+
+func TestAllocIsZeroedAndDirectEverywhere(t *testing.T) {
+	const n = 50000
+	ranktest.Each(t, 2, func(ctx context.Context, c *collective.Comm) error {
+		sub, err := c.Split(ctx, 0, -c.Rank())
+		if err != nil {
+			return err
+		}
+		defer sub.Close()
+		for _, pair := range [][2]*collective.Comm{{c, c}, {c, sub}, {sub, c}} {
+			from, in := pair[0], pair[1]
+			buf := sharedOrPanic[int64](from, n)
+			if err := expectSlice(nil, buf, make([]int64, n)...); err != nil {
+				return err
+			}
+			fillWith(buf, 21)
+			err := collective.AllReduce(ctx, in, buf[1+c.Rank():n-2+c.Rank()], collective.Sum)
+			err = expectSlice(err, []int64{buf[0], buf[2], buf[n-3], buf[n-1]}, 21, 42, 42, 21)
+			if err := errors.Join(expectSlice(err, []string{in.Stats().Path}, "direct"), collective.Free(in, buf)); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func TestFreeTakesWhatAllocReturnedOnce(t *testing.T) {
+	ranktest.Each(t, 1, func(_ context.Context, c *collective.Comm) error {
+		buf := sharedOrPanic[float32](c, 5000)
+		var all error
+		for _, other := range [][]float32{buf[1:], buf[:4999], buf[:0], make([]float32, 5000)} {
+			all = errors.Join(all, expectError(collective.Free(c, other), collective.ErrInvalid, nil))
+		}
+		for _, n := range []int{-1, math.MaxInt} {
+			_, err := collective.Alloc[float32](c, n)
+			all = errors.Join(all, expectError(err, collective.ErrInvalid, nil))
+		}
+		empty, sizeless := sharedOrPanic[int](c, 0), sharedOrPanic[struct{}](c, 7)
+		all = errors.Join(all, expectSlice(nil, []int{len(empty), len(sizeless)}, 0, 7), collective.Free(c, empty), collective.Free(c, sizeless))
+
+		buf[4999] = 3
+		c.Close()
+		buf[0] = 4
+		_, err := collective.Alloc[float32](c, 1)
+		return errors.Join(all, expectError(err, collective.ErrClosed, nil), expectSlice(nil, []float32{buf[0], buf[4999]}, 4, 3),
+			collective.Free(c, buf), expectError(collective.Free(c, buf), collective.ErrInvalid, nil, "freed already"))
+	})
+}
+
+func TestStatsDescribeEachPath(t *testing.T) {
+	setChunk(t, 1024)
+	ranktest.Processes(t, 2, func(ctx context.Context, c *collective.Comm) error {
+		if got := c.Stats(); got != (collective.Stats{}) {
+			return fmt.Errorf("a new Comm has %+v", got)
+		}
+		var total collective.Counters
+		for _, step := range []struct {
+			buf  []float32
+			path string
+			want collective.Counters
+		}{
+			{make([]float32, 8), "inline", collective.Counters{Calls: 1, Bytes: 32, Steps: 1, KernelCalls: 1}},
+			// Only the peer's half is staged, in four chunks.
+			{make([]float32, 2048), "staged", collective.Counters{Calls: 1, Bytes: 8192, StagedBytes: 4096, Steps: 5, KernelCalls: 4}},
+			{sharedOrPanic[float32](c, 2048), "direct", collective.Counters{Calls: 1, Bytes: 8192, Steps: 2, KernelCalls: 4}},
+		} {
+			err := errors.Join(collective.AllReduce(ctx, c, step.buf, collective.Sum), plainTrial("SendRecv", 10, 1).run(ctx, c))
+			got, want := c.Stats(), step.want
+			want.Sleeps = got.Last.Sleeps
+			total = collective.Counters{
+				Calls: total.Calls + 1, Bytes: total.Bytes + want.Bytes, StagedBytes: total.StagedBytes + want.StagedBytes,
+				Steps: total.Steps + want.Steps, KernelCalls: total.KernelCalls + want.KernelCalls, Sleeps: total.Sleeps + want.Sleeps,
+			}
+			if err := expectSlice(err, []collective.Stats{got}, collective.Stats{Path: step.path, Last: want, Total: total}); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// allocatesNothing repeats call until a few in a row have allocated nothing on any
+// rank. An allocation in every call rules that out, and those of a call that
+// sleeps only delay it. Stats tells the two apart, except for messages.
+func allocatesNothing(ctx context.Context, c *collective.Comm, awakeRounds int64, call func() error) error {
+	var before, after runtime.MemStats
+	round := make([]int64, 2)
+	for awake := int64(0); awake < awakeRounds; {
+		sleeps := c.Stats().Total.Sleeps
+		runtime.ReadMemStats(&before)
+		err := errors.Join(call(), call())
+		runtime.ReadMemStats(&after)
+		round[0], round[1] = int64(after.Mallocs-before.Mallocs), c.Stats().Total.Sleeps-sleeps
+		if err := errors.Join(err, collective.AllReduce(ctx, c, round, collective.Max)); err != nil || round[0] == 0 {
+			return err
+		}
+		if round[1] == 0 {
+			awake++
+		}
+	}
+	return fmt.Errorf("two calls allocate %d times", round[0])
+}
+
+func TestCollectivesAllocateNothing(t *testing.T) {
+	setChunk(t, 1024)
+	ranktest.Each(t, 2, func(ctx context.Context, c *collective.Comm) error {
+		labelled := collective.WithLabel(ctx, "weights")
+		for _, o := range append([]operation{"Barrier"}, collectiveOperations...) {
+			for i, shared := range []choice{never, never, always} {
+				tr := plainTrial(o, []int{8, 1500, 1500}[i], 0)
+				if tr.Shared = shared; o.takesOperator() {
+					tr.Elem, tr.Operator = bfloat16Kind, collective.Mean
+				} else {
+					tr.Elem = plainKinds[1] // a struct
+				}
+				s := tr.setUp(c)
+				if err := allocatesNothing(ctx, c, 200, func() error { return s.call(labelled) }); err != nil {
+					return s.explain(err)
+				}
+			}
+		}
+		return nil
+	})
+}
+
+func TestMessagesAllocateNothing(t *testing.T) {
+	ranktest.Each(t, 2, func(ctx context.Context, c *collective.Comm) error {
+		small, large := make([]float32, 200), make([]float32, 40000)
+		peer := 1 - c.Rank()
+		exchange := func(buf []float32, with int) func() error {
+			return func() error {
+				_, err := collective.SendRecv(ctx, c, buf[:len(buf)/2], buf[len(buf)/2:], with, with, 0)
+				return err
+			}
+		}
+		for i, call := range []func() error{
+			exchange(small, c.Rank()), exchange(large, c.Rank()), exchange(small, peer), exchange(large, peer),
+			func() error {
+				err := errors.Join(collective.Send(ctx, c, small, peer, 1), collective.Send(ctx, c, small, peer, 2), c.Barrier(ctx))
+				_, probeErr := collective.Probe[float32](ctx, c, peer, 2)
+				_, secondErr := collective.Recv(ctx, c, small, peer, 2)
+				_, firstErr := collective.Recv(ctx, c, small, collective.AnySource, 1)
+				return errors.Join(err, probeErr, secondErr, firstErr)
+			},
+		} {
+			if err := allocatesNothing(ctx, c, 20000, call); err != nil {
+				return fmt.Errorf("exchange %d: %w", i, err)
+			}
+		}
+		return nil
+	})
+}
