@@ -46,7 +46,7 @@ func (k *call) receives(rank, owner int) bool {
 // fold opens a reduction and carries it out, with f or else with the operator.
 func (k *call) fold(f combiner) error {
 	n, scattered := k.src.Len(), k.delivery() == toOwner
-	if n > k.g.Plan.Tiny {
+	if n > k.g.Plan.Tiny && k.bad == nil {
 		k.shardByLines()
 	}
 	if err := k.open(supply{reach: n, byPart: true, dst: !scattered && k.dst.Len() > 0}); err != nil || n == 0 {
