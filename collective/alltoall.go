@@ -94,6 +94,9 @@ func (k *call) allToAllV(dst, src slice, recvCounts, sendCounts []int) error {
 	if k.setParts("sendCounts", sendCounts); k.parts[k.size] != src.count {
 		k.reject("sendCounts adds up to %d, but src has %d elements", k.parts[k.size], src.count)
 	}
+	if k.bad == nil && sendCounts[k.rank] != recvCounts[k.rank] {
+		k.reject("rank %d sends itself %d elements, but expects %d", k.rank, sendCounts[k.rank], recvCounts[k.rank])
+	}
 	if buffer.Overlap(dst.bytes, src.bytes) {
 		k.reject("dst and src overlap")
 	}

@@ -155,6 +155,33 @@ func TestOneRankDepartsFromEveryOperation(t *testing.T) {
 	})
 }
 
+func TestOneAllToAllVCountDiffers(t *testing.T) {
+	ranktest.Each(t, 3, func(ctx context.Context, c *collective.Comm) error {
+		for pair := range 9 {
+			from, to := pair/3, pair%3
+			tr := plainTrial("AllToAllV", 1000, pair)
+			tr.Matrix = [][]int{{1000, 1000, 1000}, {1000, 1000, 1000}, {1000, 1000, 1000}}
+			if c.Rank() == from {
+				tr.Matrix[from][to] = 998
+			}
+			s := tr.setUp(c)
+			kind, texts := collective.ErrMismatch, []string{fmt.Sprintf("rank %d sends 998 float32 to rank %d, which expects 1000", from, to)}
+			if from == to { // That rank contradicts itself.
+				texts = []string{"998", "1000"}
+				if c.Rank() == from {
+					s.recvCounts[from], s.dst.n, kind = 1000, 3000, collective.ErrInvalid
+					s.dst.bytes = s.dst.bytes[:4*3000]
+				}
+			}
+			blamed := slices.Compact([]int{min(from, to), max(from, to)})
+			if err := errors.Join(s.explain(expectError(s.call(ctx), kind, blamed, texts...)), s.check(true)); err != nil {
+				return err
+			}
+		}
+		return runEvery(ctx, c, 100, 0, never)
+	})
+}
+
 func TestNoMajorityBlamesEveryRank(t *testing.T) {
 	ranktest.Each(t, 2, func(ctx context.Context, c *collective.Comm) error {
 		err := collective.AllReduce(ctx, c, make([]float32, 1000-2*c.Rank()), collective.Sum)
