@@ -1,0 +1,238 @@
+//go:build linux && (amd64 || arm64)
+
+package failtest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/huddle/huddle/collective"
+	"github.com/huddle/huddle/internal/group"
+	"github.com/huddle/huddle/internal/ranktest"
+)
+
+func TestKilledInCollective(t *testing.T) {
+	t.Parallel()
+	for i, v := range variants() {
+		t.Run(v.String(), func(t *testing.T) {
+			t.Parallel()
+			const size = 3
+			victim, moment := (i+i/size)%size, midway
+			if v.path == inline && v.name != splitOp.name {
+				moment = beforeOpening
+			}
+			outlive(t, ranktest.Start(t, size, nil, ranktest.Joined(func(ctx context.Context, c *collective.Comm) error {
+				b, err := v.path.buffers(c)
+				if err != nil {
+					return err
+				}
+				if err := v.run(ctx, c, b, v.path.part, 0); err != nil {
+					return err
+				}
+				if took := c.Stats().Path; took != v.path.name {
+					return fmt.Errorf("the call took the %s path", took)
+				}
+				if c.Rank() == victim {
+					return v.run(trip(ctx, moment, die), c, b, v.path.part, 1)
+				}
+				err = v.run(ctx, c, b, v.path.part, 1)
+				return errors.Join(want(err, collective.ErrPeerLost, []int{victim}, fmt.Sprint("rank ", victim)), stuckOn(ctx, c, err))
+			})), victim)
+		})
+	}
+}
+
+// stuckOn returns nil if every kind of call on c gives the error first.
+func stuckOn(ctx context.Context, c *collective.Comm, first error) error {
+	_, probeErr := collective.Probe[byte](ctx, c, collective.AnySource, 0)
+	_, splitErr := c.Split(ctx, 0, 0)
+	c.Abort(errors.New("a later cause"))
+	for i, err := range []error{
+		probeErr, splitErr, c.Barrier(ctx), c.Barrier(expired(ctx)), works(ctx, c), send(ctx, c, 0), recv(ctx, c, 0),
+		c.Start(ctx, func(context.Context, *collective.Comm) error { return nil }).Wait(),
+	} {
+		if !errors.Is(err, first) {
+			return fmt.Errorf("later call %d gave %q, not the first error, %q", i, fmt.Sprint(err), fmt.Sprint(first))
+		}
+	}
+	return nil
+}
+
+func TestKilledInMessage(t *testing.T) {
+	t.Parallel()
+	large := func() []byte { return make([]byte, 8<<20) }
+	sending := func(ctx context.Context, c *collective.Comm) error {
+		return collective.Send(ctx, c, large(), 1-c.Rank(), 0)
+	}
+	receiving := func(ctx context.Context, c *collective.Comm) error {
+		_, err := collective.Recv(ctx, c, large(), 1-c.Rank(), 0)
+		return err
+	}
+	waiting := func(ctx context.Context, c *collective.Comm) error {
+		_, err := collective.Probe[byte](ctx, c, 1-c.Rank(), 1)
+		return err
+	}
+	for name, calls := range map[string]struct{ survivor, victim ranktest.Func }{
+		"Send":  {sending, receiving},
+		"Recv":  {receiving, sending},
+		"Probe": {waiting, waiting},
+		"StartSend": {func(ctx context.Context, c *collective.Comm) error {
+			return collective.StartSend(ctx, c, large(), 1, 0).Wait()
+		}, waiting},
+		"SendRecv": {func(ctx context.Context, c *collective.Comm) error {
+			_, err := collective.SendRecv(ctx, c, large(), large(), 1, 1, 0)
+			return err
+		}, sending},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			outlive(t, ranktest.Start(t, 2, nil, ranktest.Joined(func(ctx context.Context, c *collective.Comm) error {
+				if c.Rank() == 1 {
+					return calls.victim(trip(ctx, inMessage, die), c)
+				}
+				return want(calls.survivor(ctx, c), collective.ErrPeerLost, []int{1})
+			})), 1)
+		})
+	}
+}
+
+// A death fails only the message calls that need that rank, and breaks nothing.
+func TestMessagesOutliveAPeer(t *testing.T) {
+	t.Parallel()
+	outlive(t, ranktest.Start(t, 3, nil, ranktest.Joined(func(ctx context.Context, c *collective.Comm) error {
+		switch c.Rank() {
+		case 2:
+			die()
+		case 1:
+			return errors.Join(recv(ctx, c, 0), send(ctx, c, 0))
+		}
+		if err := want(recv(ctx, c, 2), collective.ErrPeerLost, []int{2}); err != nil {
+			return err
+		}
+		anyone := pending(ctx, inMessage, func(ctx context.Context) error { return recv(ctx, c, collective.AnySource) })
+		return errors.Join(send(ctx, c, 1), <-anyone, want(recv(ctx, c, collective.AnySource), collective.ErrPeerLost, []int{1, 2}))
+	})), 2)
+}
+
+func TestEarlyExit(t *testing.T) {
+	t.Parallel()
+	main := func(leave func()) ranktest.Func {
+		return func(ctx context.Context, c *collective.Comm) error {
+			if c.Rank() == 1 {
+				leave()
+				return nil
+			}
+			return want(works(ctx, c), collective.ErrPeerLost, []int{1})
+		}
+	}
+	t.Run("returning", func(t *testing.T) { ranktest.Each(t, 3, main(func() {})) })
+	t.Run("without Close", func(t *testing.T) {
+		ranks := ranktest.Start(t, 3, nil, ranktest.Joined(main(func() { unix.Exit(0) })))
+		succeed(t, ranks[0], ranks[2])
+		must(t, ranks[1].Wait())
+	})
+}
+
+// Rank 0 is held inside the last call until the others have finished it and died.
+func TestFinishedPeerFailsNobody(t *testing.T) {
+	t.Parallel()
+	outlive(t, ranktest.Start(t, 3, nil, ranktest.Joined(func(ctx context.Context, c *collective.Comm) error {
+		buf, slow := []int64{int64(c.Rank() + 1)}, c.Rank() == 0
+		var held error
+		if slow {
+			ctx = trip(ctx, afterOpening, func() {
+				held = errors.Join(send(ctx, c, 1), send(ctx, c, 2),
+					want(recv(ctx, c, collective.AnySource), collective.ErrPeerLost, []int{1, 2}))
+			})
+		} else if err := recv(ctx, c, 0); err != nil {
+			return err
+		}
+		if err := collective.AllReduce(ctx, c, buf, sum); err != nil || held != nil || buf[0] != 6 {
+			return errors.Join(err, held, fmt.Errorf("the sum is %d", buf[0]))
+		}
+		if !slow {
+			die()
+		}
+		return nil
+	})), 1, 2)
+}
+
+func TestGoroutineRankEnds(t *testing.T) {
+	t.Parallel()
+	failure := errors.New("out of data")
+	for name, test := range map[string]struct {
+		end   func() error
+		text  string
+		peers error
+	}{
+		"error":  {func() error { return failure }, "out of data", collective.ErrAborted},
+		"panic":  {func() error { panic(failure) }, "rank 1 panicked: out of data", collective.ErrPeerLost},
+		"Goexit": {func() error { runtime.Goexit(); return nil }, "rank 1 called runtime.Goexit", collective.ErrPeerLost},
+	} {
+		t.Run(name, func(t *testing.T) {
+			got := make([]error, 4)
+			err := collective.Run(bounded(t), len(got), func(ctx context.Context, c *collective.Comm) (err error) {
+				switch c.Rank() {
+				case 0:
+					err = works(ctx, c)
+				case 1:
+					return test.end()
+				case 2:
+					err = recv(context.WithoutCancel(ctx), c, 3)
+				case 3:
+					<-ctx.Done()
+					err = context.Cause(ctx)
+				}
+				got[c.Rank()] = err
+				return err
+			})
+			must(t, mentions(err, test.text), want(got[0], test.peers, []int{1}, test.text), want(got[2], test.peers, []int{1}, test.text))
+			if errors.Is(err, collective.ErrAborted) || !errors.Is(got[3], err) || name != "Goexit" && !errors.Is(err, failure) {
+				t.Errorf("Run returned %v and cancelled with %v; want the first cause in both", err, got[3])
+			}
+		})
+	}
+}
+
+func TestGoroutineRankLeavesSubgroupOpen(t *testing.T) {
+	t.Parallel()
+	ranktest.Goroutines(t, 2, func(ctx context.Context, c *collective.Comm) error {
+		child, err := c.Split(ctx, 0, 0)
+		if err != nil || c.Rank() == 1 {
+			return err
+		}
+		return want(child.Barrier(ctx), collective.ErrPeerLost, []int{1})
+	})
+}
+
+// Rank 1 is stopped in a collective, and then in a Shrink, while its peers look
+// for deaths many times.
+func TestStoppedRankIsNotDead(t *testing.T) {
+	t.Parallel()
+	stop := func() { _ = unix.Kill(os.Getpid(), unix.SIGSTOP) }
+	p := newProgram(t, ranktest.Joined(func(ctx context.Context, c *collective.Comm) error {
+		first, second := ctx, ctx
+		if c.Rank() == 1 {
+			first, second = trip(ctx, midway, func() { cue(); stop() }), trip(ctx, inShrink, func() { cue(); stop() })
+		}
+		if err := works(first, c); err != nil {
+			return err
+		}
+		return shrinksTo(second, c, 0, 1, 2)
+	}))
+	ranks := p.start(3)
+	for range 2 {
+		p.awaitCues(1)
+		must(t, halt(ranks[1], 0))
+		time.Sleep(10 * group.Tick)
+		must(t, ranks[1].Process.Signal(unix.SIGCONT))
+	}
+	succeed(t, ranks...)
+}
