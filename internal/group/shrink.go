@@ -34,12 +34,7 @@ func (g *Group) shrink(ctx context.Context) (*Group, error) {
 	settled := func() bool { return g.Group.Successor.Load() != 0 || g.Closed() }
 	for {
 		g.Probe()
-		// Arrive only once our own calls have stopped writing to peers' buffers.
-		if g.Me.Shrink.Load() == 0 && g.family.idle(g.handle) {
-			g.Me.Shrink.Store(layout.Shrinking)
-			g.Group.Bell.Ring(waiter.Scope)
-		}
-		absent := g.Where(g.holdsUpShrink)
+		absent := g.arrive()
 		patience.Note(len(absent))
 		switch expired := patience.Expired(); {
 		case g.Closed():
@@ -59,6 +54,21 @@ func (g *Group) shrink(ctx context.Context) (*Group, error) {
 			waiter.Sleep(ctx, &g.Group.Bell, patience.Nap(), func() bool { return settled() || g.mayPropose() })
 		}
 	}
+}
+
+// arrive flags this member's arrival, once its failed calls have stopped writing to
+// anyone's buffers, on any rank. It returns the members that are being waited for.
+func (g *Group) arrive() (absent []int) {
+	var busy []int
+	if g.Me.Shrink.Load() == 0 {
+		if busy = g.family.busy(g.handle); busy == nil {
+			g.Me.Shrink.Store(layout.Shrinking)
+			g.Group.Bell.Ring(g.Job.Scope())
+		}
+	}
+	return g.Where(func(member int) bool {
+		return slices.Contains(busy, g.Origins[member]) || member != g.Rank && g.holdsUpShrink(member)
+	})
 }
 
 // holdsUpShrink reports whether a member has neither arrived nor left for good.
@@ -178,16 +188,22 @@ func (g *Group) readRevocations(count uint32) {
 	g.revocations.Store(count)
 }
 
-// idle reports whether this rank has stopped touching its peers' buffers in the
-// revoked group h and in those split from it. It breaks them as it looks.
-func (f *family) idle(h layout.Handle) bool {
+// busy returns the live job ranks that are touching peers' buffers in the revoked
+// group h, or in this rank's groups that were split from it. Such a rank may have
+// closed h, and so never arrive. busy breaks each group before it looks.
+func (f *family) busy(h layout.Handle) (origins []int) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	idle := true
 	for g := range f.groups { // A group stays mapped while it is in the family.
-		if g.handle == h || slices.Contains(g.ancestors, h) {
-			idle = g.Disturbed() && g.Me.Busy.Load() == 0 && idle
+		if g.handle != h && !slices.Contains(g.ancestors, h) {
+			continue
+		}
+		g.readRevocations(g.Job.Header.Revocations.Load())
+		for member, origin := range g.Origins {
+			if g.Members[member].Busy.Load() != 0 && !g.Job.Gone(origin) {
+				origins = append(origins, origin)
+			}
 		}
 	}
-	return idle
+	return origins
 }
