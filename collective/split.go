@@ -37,29 +37,43 @@ func (k *call) split(color, key int) (child *group.Group, err error) {
 	members := g.Where(func(r int) bool { return color >= 0 && int(slots[r].Table[0]) == color })
 	slices.SortStableFunc(members, func(a, b int) int { return cmp.Compare(int(slots[a].Table[1]), int(slots[b].Table[1])) })
 
+	var block layout.Handle
 	if len(members) > 0 && members[0] == k.rank {
 		origins := make([]int, len(members))
 		for i, r := range members {
 			origins[i] = g.Origins[r]
 		}
-		h, err := g.Job.NewGroup(origins)
-		if err != nil {
+		if block, err = g.Job.NewGroup(origins); err != nil {
 			return nil, g.Fail(err)
 		}
-		g.NextSlot().Table[0] = uint64(h)
+		g.NextSlot().Table[0] = uint64(block)
 	}
-	if err := k.step(); err != nil {
-		return nil, err
+	if err = k.post(); err == nil {
+		if err = g.Await(k.ctx); len(members) > 0 && g.HasPosted(members[0]) {
+			block = layout.Handle(g.Posted()[members[0]].Table[0])
+		}
+	}
+	if err == nil && len(members) > 0 {
+		if child, err = g.OpenChild(block); err != nil {
+			err = g.Fail(err)
+		}
 	}
 
-	if len(members) > 0 {
-		if child, err = g.OpenChild(layout.Handle(g.Posted()[members[0]].Table[0])); err != nil {
-			return nil, g.Fail(err)
-		}
+	if err == nil {
+		err = k.post()
 	}
-	if err = k.step(); err != nil && child != nil {
+	// Without this rank's last step the split succeeds nowhere. Some members may
+	// never open the block, so it cannot be left to the last that closes it.
+	doomed := err != nil
+	if err == nil {
+		err = g.Await(k.ctx)
+	}
+	if err != nil && child != nil {
 		child.Close()
-		return nil, err
+		child = nil
+	}
+	if doomed && block != 0 {
+		g.Job.FreeGroup(block)
 	}
 	return child, err
 }

@@ -99,8 +99,11 @@ func (g *Group) awaitAsleep(ctx context.Context) error {
 	}
 }
 
+// HasPosted reports whether a member has posted the step that this one last did.
+func (g *Group) HasPosted(member int) bool { return g.Posted()[member].Stamp.Load() == g.step }
+
 func (g *Group) absent() []int {
-	return g.Where(func(member int) bool { return g.Posted()[member].Stamp.Load() != g.step })
+	return g.Where(func(member int) bool { return !g.HasPosted(member) })
 }
 
 // Where returns the members for which f is true.

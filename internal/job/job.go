@@ -109,8 +109,13 @@ func (j *Job) NewGroup(origins []int) (layout.Handle, error) {
 	return layout.NewHandle(off, len(origins)), nil
 }
 
-// FreeGroup frees the block of a group that no rank will touch again.
-func (j *Job) FreeGroup(h layout.Handle) { j.Release(h.Off(), j.Plan(h.Size()).Shape.Len()) }
+// FreeGroup frees the block of a group that no rank will use again. It is harmless
+// twice.
+func (j *Job) FreeGroup(h layout.Handle) {
+	if size := h.Size(); size >= 1 && size <= j.Size { // h may come from a peer.
+		j.Release(h.Off(), j.Plan(size).Shape.Len())
+	}
+}
 
 // found fills in the header of a new job, and makes its first group.
 func (j *Job) found(tuning layout.Tuning) (err error) {

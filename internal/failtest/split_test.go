@@ -1,0 +1,46 @@
+//go:build linux && (amd64 || arm64)
+
+package failtest
+
+import (
+	"testing"
+	"time"
+
+	"github.com/huddle/huddle/collective"
+)
+
+// A Split that fails, at whatever point and on whichever rank, keeps no new group.
+func TestFailedSplitKeepsNoMemory(t *testing.T) {
+	t.Parallel()
+	const size, tries = 3, 36
+	ctx, name := bounded(t), newName()
+	world := joinedAs(t, collective.Config{Name: name, Size: size})
+	before, err := sharedBytes(name)
+	must(t, err)
+	probe := split(t, ctx, world, size)
+	after, err := sharedBytes(name)
+	must(t, err)
+	block := after - before
+	closeAll(probe)
+
+	for try := range tries {
+		comms := split(t, ctx, world, size)
+		must(t, together(size, func(rank int) error {
+			c, own := comms[rank], ctx
+			defer c.Close()
+			if rank == try%size {
+				own = trip(ctx, afterOpening+try/size%4, func() { time.Sleep(time.Duration(try%2) * time.Millisecond); c.Abort(errCause) })
+			}
+			child, err := c.Split(own, 0, 0)
+			if err == nil {
+				return child.Close()
+			}
+			return want(err, collective.ErrAborted, nil)
+		}))
+	}
+	// A rank that opens a group as another frees it may touch a page or two.
+	after, err = sharedBytes(name)
+	if must(t, err); after-before >= 2*block {
+		t.Errorf("%d failed splits kept %d bytes; a group takes %d", tries, after-before, block)
+	}
+}
