@@ -18,6 +18,7 @@ type buffers struct {
 
 	dst, src []byte
 	many     [][]byte
+	pristine []byte // two periods of this rank's input, which hold every input's tile
 	inputs   []input
 	outputs  []output
 
@@ -85,7 +86,12 @@ func (b *buffers) first(n int) []int {
 }
 
 func (b *buffers) input(mem []byte, at int) {
-	b.inputs = append(b.inputs, input{mem, b.tile(len(mem), at, []int{b.rank})})
+	if b.pristine == nil {
+		b.pristine = buffer.Aligned(2 * period)
+		tile := b.tile(period, 0, []int{b.rank})
+		copy(b.pristine[copy(b.pristine, tile):], tile)
+	}
+	b.inputs = append(b.inputs, input{mem, b.pristine[at%period:][:period]})
 }
 
 func (b *buffers) expect(mem []byte, at int, ranks ...int) {
@@ -107,9 +113,9 @@ const piece = 1 << 10
 func (b *buffers) rewrite() {
 	for _, in := range b.inputs {
 		for mem, at := in.mem, 0; len(mem) > 0; {
-			n := copy(mem, in.tile[at:min(at+piece, len(in.tile))])
+			n := copy(mem, in.tile[at:at+piece])
 			mem = mem[n:]
-			if at += n; at == len(in.tile) {
+			if at += n; at == period {
 				at = 0
 			}
 		}

@@ -9,7 +9,7 @@ import (
 
 // period is the bytes after which inputs repeat. It is short, so that rewriting
 // evicts little, and no power of two, so that a misplaced chunk shows.
-const period = 7 << 10
+const period = 7 * piece
 
 // value returns element i of a rank's input: from 1 to 15, so that sums are
 // exact in any order and nothing is subnormal.

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/huddle/huddle/internal/bench"
-	"github.com/huddle/huddle/internal/host"
 )
 
 // The colours are mid-tones on no background, to suit light and dark pages alike.
@@ -32,13 +31,18 @@ type curve struct {
 	points []point // by size
 }
 
-// curves returns what was measured of the standard allreduce.
-func (all *results) curves() []curve {
+// curves returns the standard allreduce at the sizes that list sets beside peers.
+func (all *results) curves(list []comparison) []curve {
+	var sizes []int
+	for _, c := range list {
+		if c.base == nil && c.ours.forPeers() == standard {
+			sizes = append(sizes, c.sizes...)
+		}
+	}
 	var curves []curve
 	add := func(c contender, s setting, v curve) {
 		for _, m := range all.Series {
-			beyondPeers := m.Bytes > slices.Max(bench.Default().Sizes)
-			if m.Contender == c.Name && m.setting == s && !beyondPeers {
+			if m.Contender == c.Name && m.setting == s && slices.Contains(sizes, m.Bytes) {
 				v.points = append(v.points, point{m.Bytes, bench.Median(m.Times)})
 			}
 		}
@@ -103,7 +107,7 @@ func chart(title string, curves []curve) string {
 		grid(fmt.Sprintf("M%%.1f %dV%d", top, bottom), x(bytes))
 		if x(bytes)-labelled > 60 {
 			labelled = x(bytes)
-			text(labelled, bottom+16, "middle", ink, host.Bytes(int64(bytes)))
+			text(labelled, bottom+16, "middle", ink, sizeName(bytes))
 		}
 	}
 

@@ -81,7 +81,7 @@ func parseOptions() options {
 	})
 	flag.IntVar(&o.rounds, "rounds", 7, "run `N` rounds")
 	flag.DurationVar(&o.sampleTime, "sample-time", bench.Default().SampleTime, "make each sample about this `long`")
-	flag.DurationVar(&o.timeout, "timeout", time.Minute, "give up on a run after this `long`")
+	flag.DurationVar(&o.timeout, "timeout", 2*time.Minute, "give up on a run after this `long`")
 	flag.Usage = func() {
 		fmt.Fprintf(os.Stderr, help, strings.Join(suiteNames(), " "))
 		flag.PrintDefaults()

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/huddle/huddle/internal/host"
 )
 
 func (all *results) huddles() []contender {
@@ -51,14 +49,14 @@ func (s score) cells(cmp comparison) []string {
 	if s.sizes < len(cmp.scored) {
 		result += fmt.Sprintf(" (%d of %d sizes run)", s.sizes, len(cmp.scored))
 	}
-	return []string{figure(s.mean), figure(s.worst) + " at " + host.Bytes(int64(s.worstBytes)), target, result}
+	return []string{figure(s.mean), figure(s.worst) + " at " + sizeName(s.worstBytes), target, result}
 }
 
 // rows returns the cells of cmp's table, with no column that would be empty.
 func (all *results) rows(cmp comparison) [][]string {
 	rows := [][]string{{"Size"}}
 	for _, bytes := range cmp.sizes {
-		label := host.Bytes(int64(bytes))
+		label := sizeName(bytes)
 		if !slices.Contains(cmp.scored, bytes) {
 			label += " (no target)"
 		}
@@ -97,6 +95,15 @@ func (all *results) rows(cmp comparison) [][]string {
 		}
 	}
 	return rows
+}
+
+// sizeName gives a size exactly, in the largest unit that divides it.
+func sizeName(bytes int) string {
+	units := []string{"B", "KiB", "MiB", "GiB"}
+	for len(units) > 1 && bytes%kib == 0 {
+		bytes, units = bytes/kib, units[1:]
+	}
+	return fmt.Sprint(bytes, " ", units[0])
 }
 
 // figure formats x with three digits, or all that come before the point.

@@ -43,7 +43,7 @@ func TestScoreAgainstTheFastestMPI(t *testing.T) {
 	if text := all.markdown(list); !strings.Contains(text, "1.33 at 1 MiB") || !strings.Contains(text, "missed (2 of 7 sizes run)") {
 		t.Errorf("the report hides a miss:\n%s", text)
 	}
-	svg := chart("a < b", all.curves())
+	svg := chart("a < b", all.curves(list))
 	if err := xml.Unmarshal([]byte(svg), new(struct{})); err != nil || strings.Contains(svg, "NaN") || strings.Count(svg, "<polyline") != 3 {
 		t.Errorf("want a well-formed chart of three curves, got %v:\n%s", err, svg)
 	}

@@ -126,7 +126,7 @@ func (all *results) write(dir string, list []comparison) error {
 		return err
 	}
 	files := map[string]string{"results.json": string(raw) + "\n", "results.md": all.markdown(list)}
-	if curves := all.curves(); len(curves) > 0 {
+	if curves := all.curves(list); len(curves) > 0 {
 		files["allreduce.svg"] = chart("Allreduce of float32, 2 processes (lower is better)", curves)
 	}
 	for name, text := range files {
