@@ -1,0 +1,148 @@
+package tier
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/huddle/huddle/collective"
+	"github.com/huddle/huddle/collective/tensor"
+	"github.com/huddle/huddle/internal/ranktest"
+)
+
+var barrier = tensor.Call{Kind: tensor.Barrier}
+
+// blames checks an error's kind, the ranks that it names and a phrase of its text.
+func blames(err, kind error, ranks []int, phrase string) error {
+	e, ok := errors.AsType[*collective.Error](err)
+	if !ok || !errors.Is(err, kind) || !slices.Equal(e.Ranks, ranks) || !strings.Contains(err.Error(), phrase) || strings.Contains(err.Error(), "[tier") {
+		return fmt.Errorf("got %#v (%v), want %q from ranks %v, with %q", e, err, kind, ranks, phrase) //nolint:errorlint // err may be nil
+	}
+	return nil
+}
+
+// In "abab", rank 3 is rank 1 both of its host and of its lane, so a local number
+// would show.
+
+func TestMismatchNamesGlobalRanks(t *testing.T) {
+	onHosts(t, "abab", nil, func(ctx context.Context, b *backend, _ func() error) error {
+		n := []int{10, 10, 10, 8}[b.rank]
+		oneRank := blames(b.Do(ctx, allReduce(tensor.Of(make([]int32, n)), collective.Sum)),
+			collective.ErrMismatch, []int{3}, "rank 3 has allreduce of int32[8]")
+		n = []int{10, 8, 10, 8}[b.rank]
+		oneHost := blames(b.Do(ctx, allReduce(tensor.Of(make([]int32, n)), collective.Sum)),
+			collective.ErrMismatch, []int{0, 1, 2, 3}, "ranks 1 and 3 have allreduce of int32[8]")
+		var err error
+		if b.rank == 2 {
+			_, err = b.Split(ctx, 0, 0)
+		} else {
+			err = b.Do(ctx, barrier)
+		}
+		return errors.Join(oneRank, oneHost, blames(err, collective.ErrMismatch, []int{2}, "rank 2 has split"), b.Do(ctx, barrier))
+	})
+}
+
+func TestLossNamesGlobalRank(t *testing.T) {
+	onHosts(t, "abab", nil, func(ctx context.Context, b *backend, _ func() error) error {
+		if b.rank == 3 {
+			return b.Close()
+		}
+		return blames(b.Do(ctx, barrier), collective.ErrPeerLost, []int{3}, "rank 3 has")
+	})
+}
+
+func TestDeadlineNamesGlobalRank(t *testing.T) {
+	onHosts(t, "abab", nil, func(ctx context.Context, b *backend, _ func() error) error {
+		switch b.rank {
+		case 3:
+			return nil
+		case 1:
+			ctx, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
+			defer cancel()
+			if err := b.Do(ctx, barrier); !strings.Contains(fmt.Sprint(err), "this rank gave up") { // as a stalled test may
+				return blames(err, context.DeadlineExceeded, []int{3}, "rank 3 has not arrived")
+			}
+			return nil
+		}
+		return blames(b.Do(ctx, barrier), collective.ErrAborted, []int{1}, "aborted by rank 1")
+	})
+}
+
+// Rank 2 waits for rank 0, which shares no link of a collective with rank 3 and is
+// not even in a call.
+func TestAbortPassesThroughIdleRanks(t *testing.T) {
+	onHosts(t, "abab", nil, func(ctx context.Context, b *backend, _ func() error) error {
+		switch b.rank {
+		case 2:
+			return blames(b.Do(ctx, barrier), collective.ErrAborted, []int{3}, "aborted by rank 3: out of tea")
+		case 3:
+			b.Abort(errors.New("out of tea"))
+		}
+		return nil
+	})
+}
+
+func TestFailureInOneTierReleasesTheOther(t *testing.T) {
+	setLaneBytes(t, 64)
+	fire := errors.New("the cable is on fire")
+	for name, pick := range map[string]func(*backend) *link{
+		"network": func(b *backend) *link { return b.lane },
+		"local":   func(b *backend) *link { return b.local },
+	} {
+		t.Run(name, func(t *testing.T) {
+			onHosts(t, "abab", nil, func(ctx context.Context, b *backend, _ func() error) error {
+				kind, calls := collective.ErrAborted, 0
+				if l := pick(b); b.rank == 3 {
+					kind, l.Backend = fire, hooked{l.Backend, func(ctx context.Context, on tensor.Backend, c tensor.Call) error {
+						if calls++; calls == 5 {
+							return fire
+						}
+						return on.Do(ctx, c)
+					}}
+				}
+				err := b.Do(ctx, allReduce(tensor.Of(make([]byte, 4096)), collective.Sum))
+				for _, err := range []error{err, b.Do(ctx, barrier)} {
+					if !errors.Is(err, kind) || !strings.Contains(err.Error(), fire.Error()) {
+						return fmt.Errorf("rank %d got %w", b.rank, err)
+					}
+				}
+				return nil
+			})
+		})
+	}
+}
+
+func TestSecondGoroutineTakesNoPart(t *testing.T) {
+	onHosts(t, "aab", nil, func(ctx context.Context, b *backend, _ func() error) error {
+		var second error
+		b.local.Backend = hooked{b.local.Backend, func(ctx context.Context, local tensor.Backend, c tensor.Call) error {
+			second = b.Do(ctx, barrier)
+			return local.Do(ctx, c)
+		}}
+		err := b.Do(ctx, barrier)
+		return errors.Join(err, blames(second, collective.ErrInvalid, []int{b.rank}, "another goroutine"))
+	})
+}
+
+func TestNewFailsOnEveryRank(t *testing.T) {
+	if _, err := New(t.Context(), nil, ""); !errors.Is(err, collective.ErrInvalid) {
+		t.Errorf("with no network: %v", err)
+	}
+	ranktest.Goroutines(t, 3, func(ctx context.Context, c *collective.Comm) error {
+		kind := collective.ErrAborted
+		if c.Rank() == 1 {
+			var cancel func()
+			ctx, cancel = context.WithCancel(ctx)
+			cancel()
+			kind = context.Canceled
+		}
+		if b, err := New(ctx, tensor.Shared(c), ""); b != nil || !errors.Is(err, kind) {
+			return fmt.Errorf("rank %d got %v and %w", c.Rank(), b, err)
+		}
+		return nil
+	})
+}

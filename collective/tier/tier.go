@@ -1,0 +1,165 @@
+// Package tier spreads a group over several hosts: the ranks of each host work
+// together in shared memory, and any [tensor.Backend], such as MPI, carries what must
+// cross the network.
+//
+// Allreduce, reduce, reduce-scatter, broadcast, all-gather and barrier run in two
+// tiers. An allreduce, for one, is a reduce-scatter within each host, an allreduce of
+// each shard across hosts, and an all-gather within each host. It goes chunk by
+// chunk, so that one chunk is on the network while its neighbours are in shared
+// memory. The other collectives, and messages, go straight to the network.
+//
+// A reduction leaves the same bits on every rank, Mean divides once, and the 16-bit
+// floats round once. But a host's ranks are added up first, so the order of
+// addition, and with it the last bits of a floating-point sum, depends on which
+// ranks share a host.
+package tier
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/huddle/huddle/collective"
+	"github.com/huddle/huddle/collective/tensor"
+	"github.com/huddle/huddle/internal/accord"
+	"github.com/huddle/huddle/internal/fault"
+)
+
+// New is a collective on net that returns a backend with the same ranks, in the same
+// numbering, that uses shared memory within each host. Hosts may have any numbers
+// of ranks, in any order.
+//
+// Ranks share a host if they pass the same host name and prove able to meet, which
+// takes one kernel, one network namespace and one user. So pass "" unless the aim is
+// to keep some ranks apart, as when simulating several hosts on one machine. Where
+// there are no process ranks (see [collective.Join]), each rank is a host.
+//
+// The backend takes net over: use net no more, and closing the backend closes it.
+// If New fails, it aborts and closes net.
+func New(ctx context.Context, net tensor.Backend, host string) (tensor.Backend, error) {
+	if net == nil {
+		return nil, fmt.Errorf("tier: %w: the network backend is nil", collective.ErrInvalid)
+	}
+	b := &backend{name: host, rank: net.Rank(), size: net.Size(), op: "join"}
+	b.life, b.end = context.WithCancel(context.Background())
+	b.changed.L = &b.mu
+	b.net = b.attach(net, nil)
+	if err := b.connect(ctx); err != nil {
+		_ = b.Close() // err is what matters.
+		return nil, err
+	}
+	b.finishCall()
+	return b, nil
+}
+
+// A link is a backend on some of the ranks.
+type link struct {
+	tensor.Backend
+	members []int // its ranks, in the global numbering; nil for all of them
+}
+
+type backend struct {
+	name       string // of the host, as given to New
+	rank, size int
+	hosts
+
+	net   *link
+	local *link // this host
+	lane  *link // one rank of each host; nil on a rank that has no lane
+
+	scratch [2]scratch
+
+	life context.Context // ends when the backend is broken or closed
+	end  context.CancelFunc
+
+	mu       sync.Mutex
+	changed  sync.Cond // finished, broken or closed
+	links    []*link
+	op       string // the collective in progress, if any
+	finished int    // collectives, New included
+	broken   *fault.Fault
+	closed   bool
+}
+
+func (b *backend) Rank() int { return b.rank }
+func (b *backend) Size() int { return b.size }
+
+func (b *backend) Do(ctx context.Context, c tensor.Call) error {
+	return b.call(ctx, accord.Of(c, b.rank, b.size), func() error {
+		switch {
+		case c.Kind == tensor.Barrier: // The opening was one.
+			return nil
+		case len(b.members) == 1:
+			return b.try(ctx, b.local, c)
+		case len(b.members) == b.size:
+		case c.Kind == tensor.AllReduce, c.Kind == tensor.Reduce:
+			return b.reduce(ctx, c)
+		case c.Kind == tensor.Broadcast:
+			return b.broadcast(ctx, c)
+		case c.Kind == tensor.AllGather:
+			return b.allGather(ctx, c)
+		case c.Kind == tensor.ReduceScatter:
+			return b.reduceScatter(ctx, c)
+		}
+		return b.try(ctx, b.net, c)
+	})
+}
+
+func (b *backend) Split(ctx context.Context, color, key int) (child tensor.Backend, err error) {
+	err = b.call(ctx, accord.Split, func() error {
+		net, err := b.net.Split(ctx, color, key)
+		if err != nil {
+			return b.fail(ctx, b.net, err)
+		}
+		if net == nil {
+			return nil
+		}
+		if child, err = New(ctx, net, b.name); err != nil {
+			return b.giveUp(ctx, "making the new group, whose own rank numbers follow", err)
+		}
+		return nil
+	})
+	return child, err
+}
+
+func (b *backend) Send(ctx context.Context, src tensor.Tensor, to, tag int) error {
+	return b.message(ctx, "send", func() error { return b.net.Send(ctx, src, to, tag) })
+}
+
+func (b *backend) Recv(ctx context.Context, dst tensor.Tensor, from, tag int) (status tensor.Status, err error) {
+	err = b.message(ctx, "recv", func() (err error) {
+		status, err = b.net.Recv(ctx, dst, from, tag)
+		return err
+	})
+	return status, err
+}
+
+func (b *backend) message(ctx context.Context, op string, f func() error) error {
+	if b.life.Err() == nil {
+		err := f()
+		if !errors.Is(err, collective.ErrAborted) {
+			return err
+		}
+		b.breakFor(ctx, b.net, err)
+	}
+	return accord.Error(op, b.firstFault())
+}
+
+func (b *backend) Abort(cause error) {
+	f := accord.Abort(b.rank, cause)
+	b.breakWith(f, fault.New(collective.ErrAborted, f.Ranks, "%s", f.Text))
+}
+
+func (b *backend) Close() error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	var errs []error
+	for _, l := range b.links {
+		errs = append(errs, l.Close())
+	}
+	b.closed, b.links = true, nil
+	b.end()
+	b.changed.Broadcast()
+	return errors.Join(errs...)
+}
