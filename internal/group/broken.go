@@ -106,7 +106,7 @@ func (g *Group) settle(ctx context.Context, b *breach) error {
 		if b != nil && b.late && !errors.Is(f, fault.ErrPeerLost) {
 			f = b.own.Also(fault.ErrAborted)
 		} else if expired := expiry(ctx); expired != nil {
-			f.Also(expired)
+			f = f.Also(expired)
 		}
 	}
 	first := &Broken{f}
@@ -162,10 +162,10 @@ func DecodeCause(c *layout.Cause, size int) *fault.Fault {
 		}
 	}
 	if c.Lost {
-		f.Also(fault.ErrPeerLost)
+		f = f.Also(fault.ErrPeerLost)
 	}
 	if c.Aborted || !c.Lost {
-		f.Also(fault.ErrAborted)
+		f = f.Also(fault.ErrAborted)
 	}
 	return f
 }

@@ -104,11 +104,11 @@ func meetingFault(err error) error {
 	f := &fault.Fault{Ranks: slices.Clone(e.Ranks), Text: e.Error(), Kinds: []error{e.Err}}
 	switch e.Kind {
 	case meet.Lost:
-		f.Also(fault.ErrPeerLost)
+		f = f.Also(fault.ErrPeerLost)
 	case meet.Aborted:
-		f.Also(fault.ErrAborted)
+		f = f.Also(fault.ErrAborted)
 	case meet.Mismatch:
-		f.Also(fault.ErrMismatch)
+		f = f.Also(fault.ErrMismatch)
 	}
 	return f
 }
