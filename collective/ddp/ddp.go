@@ -16,7 +16,6 @@ import (
 	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/collective/tensor"
 	"github.com/huddle/huddle/internal/buffer"
-	"github.com/huddle/huddle/internal/tensorcall"
 )
 
 // Options tune a [Reducer], and must be the same on all ranks. The zero value is
@@ -186,8 +185,9 @@ func index(what string, m tensor.Model, mayFreeze bool) (map[string]tensor.Tenso
 		if _, ok := byName[n.Name]; ok {
 			return nil, fmt.Errorf("two %ss are named %q", what, n.Name)
 		}
-		if err := tensorcall.Check(n.Tensor); err != nil && (!mayFreeze || !frozen(n.Tensor)) {
-			return nil, fmt.Errorf("in %s %q, %w", what, n.Name, err)
+		// A broadcast checks one tensor, and nothing else.
+		if t := n.Tensor; (tensor.Call{Kind: tensor.Broadcast, Dst: t}).Check(0, 1) != nil && (!mayFreeze || !frozen(t)) {
+			return nil, fmt.Errorf("%s %q is %v, which does not fit its %d bytes", what, n.Name, t, len(t.Data))
 		}
 		byName[n.Name] = n.Tensor
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/bits"
 	"strconv"
 
 	"github.com/huddle/huddle/collective"
@@ -45,7 +46,7 @@ func (g *Group) AllReduce(ctx context.Context, op Op, ts ...Tensor) error {
 		defer f.release()
 		types, err := f.describe(ts)
 		if err == nil {
-			err = f.checkReduction(ts, types, op)
+			err = g.checkReduction(ts, types, op)
 		}
 		if err != nil {
 			return g.b.Do(ctx, Call{Kind: AllReduce, Invalid: err})
@@ -157,7 +158,7 @@ func (f *fusion) describe(ts []Tensor) (types uint32, err error) {
 	return types, nil
 }
 
-func (f *fusion) checkReduction(ts []Tensor, types uint32, op Op) error {
+func (g *Group) checkReduction(ts []Tensor, types uint32, op Op) error {
 	for d := Int8; d <= Float64; d++ {
 		if types&(1<<d) != 0 {
 			if err := kernel.Check(kernel.Type(d), kernel.Op(op)); err != nil {
@@ -165,6 +166,10 @@ func (f *fusion) checkReduction(ts []Tensor, types uint32, op Op) error {
 			}
 		}
 	}
+	if _, ok := g.b.(shared); ok && bits.OnesCount32(types) == 1 {
+		return nil // There is one collective, and it looks for overlaps itself.
+	}
+	f := &g.fusion
 	defer f.all.Reset()
 	for i := range ts {
 		f.all.Add(ts[i].Data)

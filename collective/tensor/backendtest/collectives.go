@@ -36,7 +36,7 @@ func (s *suite) collectives() error {
 			{d: tensor.Float64, n: odd, root: s.size / 2, inPlace: true},
 			{d: tensor.Int32, n: 1000, counted: true, askew: true},
 			{d: tensor.Float32, n: 1000, root: s.size - 1, counted: true, inPlace: true},
-			{d: tensor.Int64, n: 150_000 / s.size, root: s.size / 2, inPlace: kind == tensor.AllReduce},
+			{d: tensor.Int64, n: 70_000 / s.size, root: s.size / 2, inPlace: kind == tensor.AllReduce},
 		}
 		for root := range min(s.size, 8) {
 			variants = append(variants, variant{d: tensor.Uint16, n: 5, root: root, counted: root%2 == 1})
@@ -91,17 +91,19 @@ func (s *suite) prepare(v variant) (c tensor.Call, want tensor.Tensor, offset in
 	}
 	counts, starts := s.divide(v)
 	n, lo, hi := starts[s.size], starts[s.rank], starts[s.rank+1]
-	of := func(rank int) tensor.Tensor { return vector(v.d, n, func(i int) float64 { return element(rank, i) }) }
+	of := func(rank, lo, hi int) tensor.Tensor {
+		return vector(v.d, hi-lo, func(i int) float64 { return element(rank, lo+i) })
+	}
 	switch v.kind {
 	case tensor.Broadcast:
-		return c, of(v.root), -1
+		return c, of(v.root, 0, n), -1
 	case tensor.Scatter:
 		if c.SendCounts = counts; s.rank == v.root {
-			c.Src = of(v.root)
+			c.Src = of(v.root, 0, n)
 		}
-		return c, slice(of(v.root), lo, hi), lo
+		return c, of(v.root, lo, hi), lo
 	case tensor.AllGather, tensor.Gather:
-		c.Src, c.RecvCounts, offset = slice(of(s.rank), lo, hi), counts, lo
+		c.Src, c.RecvCounts, offset = of(s.rank, lo, hi), counts, lo
 		owner := 0
 		want = vector(v.d, n, func(i int) float64 {
 			for i >= starts[owner+1] {
@@ -110,7 +112,7 @@ func (s *suite) prepare(v variant) (c tensor.Call, want tensor.Tensor, offset in
 			return element(owner, i)
 		})
 	default:
-		c.Src = of(s.rank)
+		c.Src = of(s.rank, 0, n)
 		want = vector(v.d, n, func(i int) (total float64) {
 			for r := range s.size {
 				total += element(r, i)

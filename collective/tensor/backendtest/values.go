@@ -51,7 +51,8 @@ func vector(d tensor.DType, n int, f func(i int) float64) tensor.Tensor {
 }
 
 func filled(d tensor.DType, n int, v float64) tensor.Tensor {
-	return vector(d, n, func(int) float64 { return v })
+	one := vector(d, 1, func(int) float64 { return v })
+	return tensor.Tensor{DType: d, Shape: []int{n}, Data: bytes.Repeat(one.Data, n)}
 }
 
 // at returns element i of t. Integers are read as unsigned.

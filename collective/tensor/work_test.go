@@ -1,0 +1,116 @@
+package tensor_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"testing"
+
+	"github.com/huddle/huddle/collective"
+	"github.com/huddle/huddle/collective/tensor"
+	"github.com/huddle/huddle/internal/ranktest"
+)
+
+func summing(t tensor.Tensor) func(context.Context, *tensor.Group) error {
+	return func(ctx context.Context, g *tensor.Group) error { return g.AllReduce(ctx, collective.Sum, t) }
+}
+
+func TestStartKeepsOrder(t *testing.T) {
+	each(t, func(r rank) {
+		x := ramp[int64](1, 100)
+		var works []*tensor.Work
+		for range 4 {
+			works = append(works, r.Start(r.ctx, summing(x)))
+		}
+		refused := r.Start(r.ctx, summing(pick(r, tensor.Tensor{}, x)))
+		var kept *tensor.Group
+		works = append(works, r.Start(r.ctx, func(ctx context.Context, g *tensor.Group) error {
+			r.fails(r.Barrier(ctx), collective.ErrInvalid)
+			kept = g
+			g.Start(ctx, summing(x))
+			return nil
+		}))
+		for _, w := range slices.Backward(works) {
+			r.ok(w.Wait())
+		}
+		r.fails(refused.Wait(), pick(r, collective.ErrInvalid, collective.ErrMismatch))
+		r.fails(kept.Barrier(r.ctx), collective.ErrInvalid, "has returned")
+
+		last := r.Start(r.ctx, summing(x))
+		r.ok(r.AllReduce(r.ctx, collective.Max, x))
+		<-last.Done()
+		r.equal(x, ramp[int64](729, 100))
+	})
+}
+
+func TestFailedStartAborts(t *testing.T) {
+	each(t, func(r rank) {
+		for want, f := range []func() error{
+			func() error { return errors.New("case 0") },
+			func() error { panic("case 1") },
+			func() error { return fmt.Errorf("case 2: %w", collective.ErrInvalid) },
+			func() error { runtime.Goexit(); return nil },
+		} {
+			g, err := r.Dup(r.ctx)
+			r.ok(errors.Join(err, r.Barrier(r.ctx)))
+			if r.Rank() == 1 && g.Start(r.ctx, func(context.Context, *tensor.Group) error { return f() }).Wait() == nil {
+				t.Errorf("case %d succeeded", want)
+			}
+			r.fails(g.Barrier(r.ctx), collective.ErrAborted, []string{"case 0", "case 1", "case 2", "Goexit"}[want])
+			r.ok(errors.Join(r.Barrier(r.ctx), g.Close()))
+		}
+	})
+}
+
+// TestWaitingForAStartEnds checks that nothing waits for ever behind a function
+// that is stuck.
+func TestWaitingForAStartEnds(t *testing.T) {
+	for kind, stop := range map[error]func(*tensor.Group, func()){
+		context.Canceled:      func(_ *tensor.Group, cancel func()) { cancel() },
+		collective.ErrAborted: func(g *tensor.Group, _ func()) { g.Abort(nil) },
+		collective.ErrClosed:  func(g *tensor.Group, _ func()) { g.Close() },
+	} {
+		ranktest.Goroutines(t, 1, func(ctx context.Context, c *collective.Comm) error {
+			r, stuck := rank{tensor.NewGroup(tensor.Shared(c)), t, ctx}, make(chan struct{})
+			defer close(stuck)
+			r.Start(ctx, func(context.Context, *tensor.Group) error { <-stuck; return nil })
+			ctx, cancel := context.WithCancel(ctx)
+			defer cancel()
+			queued := r.Start(ctx, func(context.Context, *tensor.Group) error { return nil })
+			go stop(r.Group, cancel)
+			r.fails(r.Barrier(ctx), kind)
+			r.fails(queued.Wait(), kind)
+			return nil
+		})
+	}
+}
+
+func TestDupIsIndependent(t *testing.T) {
+	each(t, func(r rank) {
+		dup, err := r.Dup(r.ctx)
+		r.ok(err)
+		defer dup.Close()
+		x, y := ramp[int64](1, 5), ramp[float32](1, 7)
+		first, second := pick(r, dup, r.Group), pick(r, r.Group, dup)
+		w := first.Start(r.ctx, summing(pick(r, y, x)))
+		r.ok(errors.Join(summing(pick(r, x, y))(r.ctx, second), w.Wait()))
+		r.equal(x, ramp[int64](3, 5))
+		r.equal(y, ramp[float32](3, 7))
+	})
+}
+
+func TestInvalidCallDoesNotAbortTheCommsStart(t *testing.T) {
+	for _, size := range []int{1, 2} {
+		ranktest.Goroutines(t, size, func(ctx context.Context, c *collective.Comm) error {
+			err := c.Start(ctx, func(ctx context.Context, c *collective.Comm) error {
+				return summing(tensor.Tensor{})(ctx, tensor.NewGroup(tensor.Shared(c)))
+			}).Wait()
+			if !errors.Is(err, collective.ErrInvalid) {
+				t.Errorf("got %v", err)
+			}
+			return c.Barrier(ctx)
+		})
+	}
+}

@@ -1,0 +1,91 @@
+// Package rankbench times a function that two ranks run together, for the
+// benchmarks of the layers above package collective.
+//
+// The benchmark's own goroutine is rank 0. A process peer is the test binary started
+// again, told to run only the current benchmark.
+package rankbench
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/huddle/huddle/collective"
+	"github.com/huddle/huddle/internal/job"
+	"github.com/huddle/huddle/internal/testexec"
+)
+
+const jobVar = "HUDDLE_BENCH_PEER_OF"
+
+// A Setup prepares one rank, and returns the operation to time.
+type Setup func(context.Context, *collective.Comm) (op func() error, err error)
+
+// Each runs two sub-benchmarks: on goroutine ranks and on process ranks.
+func Each(b *testing.B, setup Setup) {
+	b.Run("kind=goroutines", func(b *testing.B) {
+		comms, err := collective.Local(2)
+		if err != nil {
+			b.Fatal(err)
+		}
+		peer := make(chan error)
+		go func() { peer <- run(b, comms[1], setup) }()
+		if err := errors.Join(run(b, comms[0], setup), <-peer); err != nil {
+			b.Fatal(err)
+		}
+	})
+	b.Run("kind=processes", func(b *testing.B) {
+		if !job.Processes {
+			b.Skip("this system has no process ranks")
+		}
+		if err := processes(b, setup); err != nil {
+			b.Fatal(err)
+		}
+	})
+}
+
+func processes(b *testing.B, setup Setup) error {
+	as := func(name string, rank int) error {
+		c, err := collective.Join(b.Context(), collective.Config{Name: name, Rank: rank, Size: 2})
+		if err != nil {
+			return err
+		}
+		return run(b, c, setup)
+	}
+	if name := os.Getenv(jobVar); name != "" {
+		return as(name, 1)
+	}
+	name := "bench-" + rand.Text()[:12]
+	only := "^" + strings.ReplaceAll(regexp.QuoteMeta(b.Name()), "/", "$/^") + "$"
+	peer := testexec.Command(b.Context(), []string{jobVar + "=" + name}, "-test.run=^$", "-test.bench="+only, "-test.benchtime=1x")
+	if err := peer.Start(); err != nil {
+		return err
+	}
+	return errors.Join(as(name, 0), peer.Wait())
+}
+
+// run calls the operation as many times as rank 0 has been asked to, after some
+// calls to warm up, and closes c.
+func run(b *testing.B, c *collective.Comm, setup Setup) error {
+	defer c.Close()
+	const warmUp = 20
+	ctx, n := b.Context(), []int{b.N}
+	if err := collective.Broadcast(ctx, c, n, 0); err != nil {
+		return err
+	}
+	op, err := setup(ctx, c)
+	for i := -warmUp; i < n[0] && err == nil; i++ {
+		if i == 0 && c.Rank() == 0 {
+			b.ReportAllocs()
+			b.ResetTimer()
+		}
+		err = op()
+	}
+	if c.Rank() == 0 {
+		b.StopTimer()
+	}
+	return err
+}
