@@ -174,6 +174,7 @@ func TestShrinkWaitsForLateWriter(t *testing.T) {
 		"in a child":                           {inChild: true},
 		"in a child that the owner has closed": {inChild: true, ownerClosesChild: true},
 		"in a child of a Comm it has closed":   {inChild: true, writerCloses: true},
+		"where the two share no open Comm":     {inChild: true, writerCloses: true, ownerClosesChild: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			ctx, parents := bounded(t), joined(t, 2)

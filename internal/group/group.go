@@ -180,10 +180,27 @@ func (g *Group) MapLink(off int64) ([]byte, error) {
 	return mem, err
 }
 
-// release gives up this member's hold on the memory. The last member to do so
-// frees it, so what a rank has posted or sent outlasts that rank.
+// release follows the last call on a closed group. While a peer may still write to
+// the buffers of a call that failed, the group stays in its family, so that a
+// Shrink of an ancestor can wait for that peer.
 func (g *Group) release() {
 	g.declineSuccessor()
+	if g.Job.InProcess() || g.Group.Broken.Load() == 0 || g.Where(g.busy) == nil {
+		g.letGo()
+		return
+	}
+	go func() {
+		for g.Where(g.busy) != nil {
+			time.Sleep(Tick)
+			g.Probe()
+		}
+		g.letGo()
+	}()
+}
+
+// letGo gives up this member's hold on the memory. The last member to do so frees
+// it, so what a rank has posted or sent outlasts that rank.
+func (g *Group) letGo() {
 	g.family.mu.Lock()
 	delete(g.family.groups, g)
 	g.family.mu.Unlock()

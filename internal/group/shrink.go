@@ -73,11 +73,10 @@ func (g *Group) arrive() (absent []int) {
 
 // holdsUpShrink reports whether a member has neither arrived nor left for good.
 func (g *Group) holdsUpShrink(member int) bool {
-	m := &g.Members[member]
 	if g.Gone(member) {
-		return m.Busy.Load() != 0 && !g.Job.Gone(g.Origins[member])
+		return g.busy(member)
 	}
-	return m.Shrink.Load() == 0
+	return g.Members[member].Shrink.Load() == 0
 }
 
 func (g *Group) survivors() []int { return g.Where(func(member int) bool { return !g.Gone(member) }) }
@@ -199,11 +198,14 @@ func (f *family) busy(h layout.Handle) (origins []int) {
 			continue
 		}
 		g.readRevocations(g.Job.Header.Revocations.Load())
-		for member, origin := range g.Origins {
-			if g.Members[member].Busy.Load() != 0 && !g.Job.Gone(origin) {
-				origins = append(origins, origin)
-			}
+		for _, member := range g.Where(g.busy) {
+			origins = append(origins, g.Origins[member])
 		}
 	}
 	return origins
+}
+
+// busy reports whether a member may be touching its peers' buffers.
+func (g *Group) busy(member int) bool {
+	return g.Members[member].Busy.Load() != 0 && !g.Job.Gone(g.Origins[member])
 }
