@@ -188,25 +188,36 @@ func TestCollectivesAllocateNothing(t *testing.T) {
 func TestMessagesAllocateNothing(t *testing.T) {
 	ranktest.Each(t, 2, func(ctx context.Context, c *collective.Comm) error {
 		small, large := make([]float32, 200), make([]float32, 40000)
-		peer := 1 - c.Rank()
 		exchange := func(buf []float32, with int) func() error {
 			return func() error {
 				_, err := collective.SendRecv(ctx, c, buf[:len(buf)/2], buf[len(buf)/2:], with, with, 0)
 				return err
 			}
 		}
-		for i, call := range []func() error{
-			exchange(small, c.Rank()), exchange(large, c.Rank()), exchange(small, peer), exchange(large, peer),
-			func() error {
-				err := errors.Join(collective.Send(ctx, c, small, peer, 1), collective.Send(ctx, c, small, peer, 2), c.Barrier(ctx))
-				_, probeErr := collective.Probe[float32](ctx, c, peer, 2)
-				_, secondErr := collective.Recv(ctx, c, small, peer, 2)
-				_, firstErr := collective.Recv(ctx, c, small, collective.AnySource, 1)
-				return errors.Join(err, probeErr, secondErr, firstErr)
-			},
-		} {
-			if err := allocatesNothing(ctx, c, 20000, call); err != nil {
-				return fmt.Errorf("exchange %d: %w", i, err)
+		// These have to wait at the receiver, and their lengths differ widely.
+		shelved := func(with, count int) func() error {
+			return func() (err error) {
+				for tag := range count {
+					err = errors.Join(err, collective.Send(ctx, c, large[:1+tag%2*1000], with, tag))
+				}
+				err = errors.Join(err, c.Barrier(ctx))
+				for tag := count - 1; tag >= 0; tag-- {
+					_, probeErr := collective.Probe[float32](ctx, c, with, tag)
+					_, recvErr := collective.Recv(ctx, c, large, with, tag)
+					err = errors.Join(err, probeErr, recvErr)
+				}
+				return err
+			}
+		}
+		// A message to oneself never sleeps. One to a peer may do so unseen, many times.
+		for _, side := range []struct {
+			with   int
+			rounds int64
+		}{{c.Rank(), 200}, {1 - c.Rank(), 20000}} {
+			for i, call := range []func() error{exchange(small, side.with), exchange(large, side.with), shelved(side.with, 2), shelved(side.with, 40)} {
+				if err := allocatesNothing(ctx, c, side.rounds, call); err != nil {
+					return fmt.Errorf("exchange %d of rank %d with %d: %w", i, c.Rank(), side.with, err)
+				}
 			}
 		}
 		return nil

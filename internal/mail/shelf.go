@@ -1,6 +1,8 @@
 package mail
 
 import (
+	"math/bits"
+
 	"github.com/huddle/huddle/internal/fault"
 	"github.com/huddle/huddle/internal/layout"
 )
@@ -9,7 +11,7 @@ import (
 // the order they arrived.
 type shelf struct {
 	letters queue[*letter]
-	blank   []*letter
+	blanks  blanks
 	// unmatched says that a waiting receive may match a shelved letter. Until
 	// that is settled, a new arrival must not jump the queue.
 	unmatched bool
@@ -21,6 +23,39 @@ type letter struct {
 	link  *inLink
 	data  []byte // of a whole message
 	taker *op    // the receive that has claimed an offer
+}
+
+// blanks keeps letters for reuse, so that a steady exchange allocates nothing
+// whatever its mix of lengths. Each has room for a power of two.
+type blanks struct {
+	byRoom [24][]*letter
+	cost   int
+}
+
+func roomClass(n int) int { return bits.Len(uint(max(n, 16) - 1)) }
+
+// get returns a letter with room for n bytes.
+func (p *blanks) get(n int) *letter {
+	class := roomClass(n)
+	list := p.byRoom[class]
+	if len(list) == 0 {
+		return &letter{data: make([]byte, 0, 1<<class)}
+	}
+	t := list[len(list)-1]
+	list[len(list)-1], p.byRoom[class] = nil, list[:len(list)-1]
+	p.cost -= cap(t.data) + letterCost
+	return t
+}
+
+// put keeps t. Past limit bytes it drops all the others, so that lengths no longer
+// in use do not hold the space for good.
+func (p *blanks) put(t *letter, limit int) {
+	class, cost := roomClass(cap(t.data)), cap(t.data)+letterCost
+	if p.cost+cost > limit {
+		*p = blanks{}
+	}
+	p.byRoom[class] = append(p.byRoom[class], t)
+	p.cost += cost
 }
 
 func (o *op) matches(l *inLink, e *layout.Envelope) bool {
@@ -71,15 +106,7 @@ func (b *Box) arrive(l *inLink, e *layout.Envelope, data []byte) {
 }
 
 func (b *Box) shelve(l *inLink, e *layout.Envelope, data []byte) {
-	var t *letter
-	if n := len(b.blank) - 1; n >= 0 {
-		t, b.blank = b.blank[n], b.blank[:n]
-	} else {
-		t = new(letter)
-	}
-	if cap(t.data) > 2*len(data)+letterCost {
-		t.data = nil // The credit would not cover it.
-	}
+	t := b.blanks.get(len(data))
 	*t = letter{Envelope: *e, link: l, data: append(t.data[:0], data...)}
 	b.letters.push(t)
 }
@@ -143,10 +170,7 @@ func (b *Box) discard(t *letter) {
 		b.unclaim(t)
 	}
 	b.letters.remove(t)
-	const keep = 16
-	if len(b.blank) < keep {
-		b.blank = append(b.blank, t)
-	}
+	b.blanks.put(t, creditRing*b.g.Plan.Ring)
 }
 
 func (b *Box) withdraw(l *inLink, id uint64) {
