@@ -164,6 +164,39 @@ func TestCloseDuringShrink(t *testing.T) {
 	})
 }
 
+// Rank 1 closes the Comm just as its Shrink is about to end. It gets either
+// ErrClosed, or a group that its peer also counts it in.
+func TestCloseAsShrinkEnds(t *testing.T) {
+	onBoth(t, 2, func(t *testing.T, ctx context.Context, world []*collective.Comm) {
+		for try := range scaled(100, 30) {
+			comms, next := split(t, ctx, world, 2), make([]*collective.Comm, 2)
+			last := make(chan struct{})
+			must(t, together(3, func(i int) (err error) {
+				switch i {
+				case 0:
+					next[0], err = comms[0].Shrink(ctx)
+				case 1:
+					wire := trip(ctx, inShrink+try%2, func() { close(last) })
+					defer wire.spring()
+					if next[1], err = comms[1].Shrink(wire); err != nil {
+						err = want(err, collective.ErrClosed, nil)
+					}
+				default:
+					<-last
+					err = comms[1].Close()
+				}
+				return err
+			}))
+			if next[1] != nil {
+				must(t, together(2, func(rank int) error { return shrinksTo(ctx, next[rank], 0, 1) }))
+			} else {
+				must(t, shrinksTo(ctx, next[0], 0))
+			}
+			closeAll(slices.Concat(comms, next))
+		}
+	})
+}
+
 // Rank 1 is held just before it writes to rank 0's Alloc memory, in a call that
 // then fails. Whatever either has closed, rank 0's Shrink must wait for it.
 func TestShrinkWaitsForLateWriter(t *testing.T) {

@@ -21,6 +21,13 @@ func (g *Group) Shrink(ctx context.Context) (*Group, error) {
 		return nil, fault.Invalid(g.Rank, "the Comm has been shrunk already, or another goroutine is shrinking it")
 	}
 	next, err := g.shrink(ctx)
+	// A peer that saw g closed before this member moved has counted it out.
+	if g.Closed() {
+		if next != nil {
+			next.Close()
+		}
+		return nil, Closed()
+	}
 	if err != nil {
 		g.Me.Shrink.Store(0)
 		g.shrinking.Store(false)
