@@ -191,14 +191,14 @@ func TestFailedBackward(t *testing.T) {
 				{"the loss is NaN", func(func(int)) error { return own }},
 				{"ready(3)", func(ready func(int)) error { ready(3); return nil }},
 				{"twice", func(ready func(int)) error { ready(0); ready(0); return nil }},
-				{"panicked", func(func(int)) error { panic(own) }},
+				{"panicked", func(func(int)) error { panic("oops") }},
 				{"Goexit", func(func(int)) error { runtime.Goexit(); return nil }},
 			} {
 				var err error
 				var step sync.WaitGroup
 				step.Go(func() {
 					defer func() {
-						if v := recover(); (v == own) != (x.c.Rank() == 1 && test.phrase == "panicked") {
+						if v := recover(); (v == "oops") != (x.c.Rank() == 1 && test.phrase == "panicked") {
 							t.Errorf("rank %d recovered %v", x.c.Rank(), v)
 						}
 					}()

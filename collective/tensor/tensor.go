@@ -95,9 +95,18 @@ func As[T Number](t Tensor) ([]T, error) {
 	case !t.aligned():
 		err = fmt.Errorf("its data is not aligned for %v; copy it", want)
 	default:
-		return buffer.As[T](t.Data), nil
+		return elements[T](t.Data), nil
 	}
 	return nil, fmt.Errorf("tensor: as: %w: %w", collective.ErrInvalid, err)
+}
+
+// elements returns the whole elements in data. If there are none, no pointer is
+// made, since a T at that address could reach past the end of its allocation.
+func elements[T Number](data []byte) []T {
+	if len(data) < kernel.TypeOf[T]().Size() {
+		return nil
+	}
+	return buffer.As[T](data)
 }
 
 // Len returns the number of elements in t.Data.

@@ -127,7 +127,7 @@ func aborted(rank int, cause error) error {
 	f := fault.Aborted(rank, cause.Error())
 	for _, kind := range [...]error{collective.ErrPeerLost, context.Canceled, context.DeadlineExceeded} {
 		if errors.Is(cause, kind) {
-			f.Also(kind)
+			f = f.Also(kind)
 		}
 	}
 	return f
