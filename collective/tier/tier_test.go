@@ -77,7 +77,7 @@ func allReduce(t tensor.Tensor, op tensor.Op) tensor.Call {
 
 func TestConforms(t *testing.T) {
 	setLaneBytes(t, 40_008) // several chunks, the last one short
-	for _, layout := range []string{"a", "aa", "ab", "aabb", "abaa", "babab", "abccba"} {
+	for _, layout := range []string{"a", "aa", "ab", "aabb", "abaa", "bacabcb"} {
 		t.Run(layout, func(t *testing.T) {
 			onHosts(t, layout, nil, func(ctx context.Context, b *backend, _ func() error) error {
 				return backendtest.TestBackend(ctx, b)
