@@ -1,0 +1,175 @@
+package mpi
+
+import (
+	"context"
+	"errors"
+	"math"
+
+	"github.com/huddle/huddle/collective"
+	"github.com/huddle/huddle/internal/accord"
+	"github.com/huddle/huddle/internal/fault"
+	"github.com/huddle/huddle/internal/group"
+	"github.com/huddle/huddle/mpi/internal/libmpi"
+)
+
+// A backend is this process's place in one group.
+type backend struct {
+	office *office
+	id     int64
+	comm   *libmpi.Comm
+	peers  []address // by rank
+
+	// The office's lock guards the rest.
+	letters  []letter      // messages not yet received, oldest first
+	left     map[int]int64 // the ranks that have closed, and the collectives that each finished
+	finished int64         // collectives
+	busy     bool          // in a collective
+	broken   *fault.Fault
+	sound    int64 // collectives up to this number can finish although the group is broken
+	closed   bool
+}
+
+// newBackend returns a backend that can already get letters.
+func (o *office) newBackend() *backend {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.lastID++
+	b := &backend{office: o, id: o.lastID, left: map[int]int64{}, sound: math.MaxInt64}
+	o.groups[b.id] = b
+	return b
+}
+
+func (b *backend) Rank() int { return b.comm.Rank }
+func (b *backend) Size() int { return b.comm.Size }
+
+func (b *backend) Abort(cause error) {
+	b.office.mu.Lock()
+	defer b.office.mu.Unlock()
+	if b.unusable() == nil {
+		f := accord.Abort(b.Rank(), cause)
+		b.breakAll(f, aborted, b.Rank(), f.Kinds[1].Error())
+	}
+}
+
+func (b *backend) Close() error {
+	b.office.mu.Lock()
+	defer b.office.mu.Unlock()
+	if b.closed {
+		return nil
+	}
+	if b.leave(); b.office.err != nil {
+		return b.report(context.Background(), "close", b.office.err)
+	}
+	return nil
+}
+
+// enter starts any call. If it succeeds, the caller must call b.office.calls.Done.
+// A collective takes the turn too.
+func (b *backend) enter(takeTurn bool) *fault.Fault {
+	o := b.office
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if !b.closed {
+		o.poll()
+	}
+	switch f := b.unusable(); {
+	case f != nil:
+		return f
+	case takeTurn && b.busy:
+		return accord.Busy(b.Rank())
+	}
+	b.busy = b.busy || takeTurn
+	o.calls.Add(1)
+	return nil
+}
+
+// The remaining methods run under the office's lock.
+
+// unusable returns the fault of any call on a closed or broken backend, or nil.
+func (b *backend) unusable() *fault.Fault {
+	if b.closed {
+		return accord.Closed()
+	}
+	return b.broken
+}
+
+// setBroken notes that a rank that had finished so many collectives has given up.
+func (b *backend) setBroken(f *fault.Fault, finished int64) {
+	if b.broken == nil {
+		b.broken = f
+	}
+	b.sound = min(b.sound, finished)
+	b.retire()
+}
+
+// breakAll breaks the group, with own as this rank's fault.
+func (b *backend) breakAll(own *fault.Fault, v verb, culprit int, cause string) {
+	b.setBroken(own, b.finished)
+	b.tellAll(head{verb: v, from: int64(culprit), count: b.finished}, []byte(cause[:min(len(cause), bodyBytes)]))
+}
+
+func (b *backend) tellAll(h head, body []byte) {
+	for r, to := range b.peers {
+		if r != b.Rank() {
+			b.office.notify(to, h, body)
+		}
+	}
+}
+
+// giveUp breaks the group because a call that peers depend on has failed with err,
+// and returns the call's error.
+func (b *backend) giveUp(ctx context.Context, op string, err error) error {
+	f, known := errors.AsType[*fault.Fault](err)
+	switch {
+	case b.closed:
+		return accord.Error(op, accord.Closed())
+	case known && f == b.broken:
+	case known && errors.Is(f, collective.ErrPeerLost):
+		b.breakAll(f, lost, f.Ranks[0], "")
+	default:
+		f = b.faultOf(ctx, err)
+		b.breakAll(f, aborted, b.Rank(), f.Text)
+	}
+	return accord.Error(op, accord.AlsoExpired(ctx, b.broken))
+}
+
+// report returns err as the error of a call that breaks nothing.
+func (b *backend) report(ctx context.Context, op string, err error) error {
+	return accord.Error(op, b.faultOf(ctx, err))
+}
+
+func (b *backend) faultOf(ctx context.Context, err error) *fault.Fault {
+	if f, ok := errors.AsType[*fault.Fault](err); ok {
+		return f
+	}
+	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
+		return group.Cancelled(ctx, err, nil, "gave up waiting for other ranks")
+	}
+	return fault.New(err, []int{b.Rank()}, "mpi: %v", err)
+}
+
+// leave closes the backend.
+func (b *backend) leave() {
+	if b.closed {
+		return
+	}
+	if b.busy {
+		b.breakAll(fault.Lost(b.Rank()), lost, b.Rank(), "")
+	}
+	b.closed, b.letters = true, nil
+	b.tellAll(head{verb: closed, from: int64(b.Rank()), count: b.finished}, nil)
+	b.retire()
+}
+
+// retire forgets a closed backend once its letters no longer matter. MPI may give a
+// freed communicator's identity to a new one, so it is freed only when every rank
+// has closed it and none has left a collective unfinished.
+func (b *backend) retire() {
+	if !b.closed || b.broken == nil && len(b.left) < len(b.peers)-1 {
+		return
+	}
+	delete(b.office.groups, b.id)
+	if b.broken == nil {
+		b.office.note(b.comm.Free())
+	}
+}

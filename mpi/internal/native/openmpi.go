@@ -1,0 +1,6 @@
+//go:build !mpich
+
+package native
+
+// #cgo pkg-config: ompi-c
+import "C"

@@ -1,0 +1,189 @@
+package mpi
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/huddle/huddle/collective"
+	"github.com/huddle/huddle/collective/tensor"
+	"github.com/huddle/huddle/internal/accord"
+	"github.com/huddle/huddle/internal/fault"
+	"github.com/huddle/huddle/mpi/internal/libmpi"
+)
+
+// A letter announces each message, and holds a small one whole. A large one follows
+// in pieces, under a tag that stays reserved until the receiver says that it has
+// taken them all.
+
+// enterMessage checks a Send or, if wild, a Recv, and then enters it.
+func (b *backend) enterMessage(t tensor.Tensor, peer, tag int, wild bool) *fault.Fault {
+	if err := (tensor.Call{Kind: tensor.Broadcast, Dst: t}).Check(0, 1); err != nil {
+		return fault.New(collective.ErrInvalid, []int{b.Rank()}, "%s", strings.Replace(accord.Reason(err).Error(), "in Dst, ", "", 1))
+	}
+	switch {
+	case (peer < 0 || peer >= b.Size()) && (!wild || peer != collective.AnySource):
+		return fault.Invalid(b.Rank(), "%d is not a rank from 0 to %d", peer, b.Size()-1)
+	case (tag < 0 || tag > math.MaxInt32) && (!wild || tag != collective.AnyTag):
+		return fault.Invalid(b.Rank(), "tag %d is not between 0 and %d", tag, math.MaxInt32)
+	}
+	return b.enter(false)
+}
+
+// needs returns the condition that ends a wait once the backend or peer is gone.
+func (b *backend) needs(peer int) condition {
+	return func() (bool, error) {
+		if f := b.unusable(); f != nil {
+			return false, f
+		}
+		if _, gone := b.left[peer]; gone {
+			return false, fault.Lost(peer)
+		}
+		if peer == collective.AnySource && b.Size() > 1 && len(b.left) == b.Size()-1 {
+			return false, fault.Lost(slices.Sorted(maps.Keys(b.left))...)
+		}
+		return false, nil
+	}
+}
+
+// interrupted returns the error of a message that failed part of the way. Unless
+// its peer has gone, that peer depends on the rest, so the group breaks.
+func (b *backend) interrupted(ctx context.Context, op string, err error) error {
+	b.office.mu.Lock()
+	defer b.office.mu.Unlock()
+	if errors.Is(err, collective.ErrPeerLost) {
+		return b.report(ctx, op, err)
+	}
+	return b.giveUp(ctx, op, err)
+}
+
+func (b *backend) Send(ctx context.Context, src tensor.Tensor, to, tag int) error {
+	const op = "send"
+	if f := b.enterMessage(src, to, tag, false); f != nil {
+		return accord.Error(op, f)
+	}
+	o := b.office
+	defer o.calls.Done()
+
+	h := head{verb: message, from: int64(b.Rank()), tag: int64(tag), dtype: int64(src.DType), count: int64(src.Len())}
+	var t *libmpi.Transfer
+	err := accord.Expiry(ctx)
+	if err == nil {
+		_, err = o.look(func() (_ bool, err error) {
+			if _, err = b.needs(to)(); err != nil {
+				return false, err
+			}
+			body := src.Data
+			if len(body) > bodyBytes {
+				if h.dataTag, err = o.reserveTag(); err != nil {
+					return false, err
+				}
+				body = nil
+			}
+			t, err = o.post(b.peers[to], h, body)
+			return true, err
+		})
+	}
+	if err != nil {
+		return b.report(ctx, op, err)
+	}
+	// An office takes its letters even after Close, so only this end matters here.
+	if err = o.finish(ctx, t, nil, b.needs(b.Rank())); err == nil {
+		t.Free()
+		if h.dataTag != 0 {
+			err = b.sendData(ctx, src.Data, to, h.dataTag)
+		}
+	}
+	if err != nil {
+		return b.interrupted(ctx, op, err)
+	}
+	return nil
+}
+
+func (b *backend) sendData(ctx context.Context, data []byte, to int, dataTag int64) error {
+	o := b.office
+	hopeless := func() (bool, error) {
+		if o.dataTags[dataTag] {
+			return false, nil
+		}
+		return b.needs(to)()
+	}
+	for piece := range slices.Chunk(data, window) {
+		t, err := libmpi.NewTransfer(len(piece), 0, 0)
+		if err != nil {
+			return err
+		}
+		copy(t.Send, piece)
+		if err := o.finish(ctx, t, t.SendTo(o.comm, int(b.peers[to].process), int(dataTag)), hopeless); err != nil {
+			return err
+		}
+		t.Free()
+	}
+	return o.await(ctx, nil, func() (bool, error) {
+		if !o.dataTags[dataTag] {
+			return hopeless()
+		}
+		delete(o.dataTags, dataTag)
+		return true, nil
+	})
+}
+
+func (b *backend) Recv(ctx context.Context, dst tensor.Tensor, from, tag int) (status tensor.Status, err error) {
+	const op = "recv"
+	if f := b.enterMessage(dst, from, tag, true); f != nil {
+		return status, accord.Error(op, f)
+	}
+	defer b.office.calls.Done()
+
+	var l letter
+	err = b.office.await(ctx, nil, func() (bool, error) {
+		i := slices.IndexFunc(b.letters, func(l letter) bool {
+			return (from == collective.AnySource || l.from == int64(from)) && (tag == collective.AnyTag || l.tag == int64(tag))
+		})
+		if i < 0 || b.unusable() != nil {
+			return b.needs(from)()
+		}
+		if err := accord.Expiry(ctx); err != nil { // Better now than part of the way.
+			return false, err
+		}
+		l = b.letters[i]
+		status = tensor.Status{Source: int(l.from), Tag: int(l.tag), Count: int(l.count)}
+		if d := tensor.DType(l.dtype); d != dst.DType || status.Count > dst.Len() {
+			return false, fault.New(collective.ErrMismatch, []int{status.Source}, "%v: rank %d sent %d %v with tag %d, which do not fit %v",
+				collective.ErrMismatch, status.Source, status.Count, d, status.Tag, dst)
+		}
+		b.letters = slices.Delete(b.letters, i, i+1)
+		return true, nil
+	})
+	if err != nil {
+		return status, b.report(ctx, op, err)
+	}
+	if copy(dst.Data, l.data); l.dataTag != 0 {
+		if err := b.recvData(ctx, dst.Data[:status.Count*dst.DType.Size()], status.Source, l.dataTag); err != nil {
+			return status, b.interrupted(ctx, op, err)
+		}
+	}
+	return status, nil
+}
+
+func (b *backend) recvData(ctx context.Context, data []byte, from int, dataTag int64) error {
+	o := b.office
+	for piece := range slices.Chunk(data, window) {
+		t, err := libmpi.NewTransfer(0, len(piece), 0)
+		if err != nil {
+			return err
+		}
+		if err := o.finish(ctx, t, t.RecvFrom(o.comm, int(b.peers[from].process), int(dataTag)), b.needs(from)); err != nil {
+			return err
+		}
+		copy(piece, t.Recv)
+		t.Free()
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.notify(b.peers[from], head{verb: taken, dataTag: dataTag}, nil)
+	return o.err
+}

@@ -1,0 +1,138 @@
+// Package mpi is a [tensor.Backend] whose ranks are those of an MPI job, on any
+// number of hosts. Put it under package tier, so that the ranks of each host use
+// shared memory among themselves.
+//
+// It needs cgo, and finds MPI with pkg-config: Open MPI by default, and MPICH with
+// the build tag mpich. Start the program with that MPI's own mpirun.
+//
+// MPI moves the bytes and huddle's kernels do the arithmetic, so reductions give the
+// same bits as in shared memory. Ranks compare their calls before any data moves.
+// Data passes through a few MiB of C memory, so buffers may have any length, and a
+// call whose context ends returns at once, leaving MPI nothing of the caller's.
+// Without a deadline, a call fails after 10 minutes without progress.
+//
+// Peers learn of an Abort, a Close or an expired context, but not of a death: when a
+// process dies, mpirun ends the job. All hosts must have the same byte order.
+package mpi
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/huddle/huddle/collective/tensor"
+	"github.com/huddle/huddle/mpi/internal/libmpi"
+)
+
+// process is what Init leaves for Finalize.
+var process struct {
+	sync.Mutex
+	begun  bool
+	office *office
+	stop   chan bool // whether MPI can be finalized
+	result chan error
+}
+
+// Init starts MPI with MPI_THREAD_MULTIPLE, and returns a backend for all the ranks
+// of MPI_COMM_WORLD. Every rank calls it, once, and it waits for the others. If the
+// program has already started MPI, Init leaves its communicators alone.
+func Init() (tensor.Backend, error) {
+	process.Lock()
+	defer process.Unlock()
+	if process.begun {
+		return nil, errors.New("mpi: Init has been called before; use Split for another backend")
+	}
+	process.begun, process.stop, process.result = true, make(chan bool), make(chan error)
+	var world *backend
+	go serve(&world)
+	if err := <-process.result; err != nil {
+		return nil, fmt.Errorf("mpi: init: %w", err)
+	}
+	process.office = world.office
+	return world, nil
+}
+
+// Finalize closes every backend, waits for all ranks to call it, and ends MPI if
+// [Init] started it. mpirun takes an exit without Finalize for a failure and stops
+// the other ranks, which is the way to leave after an error.
+func Finalize(ctx context.Context) error {
+	process.Lock()
+	defer process.Unlock()
+	o := process.office
+	if o == nil {
+		return errors.New("mpi: Finalize needs a successful Init, and can be called only once")
+	}
+	process.office = nil
+	err := o.close(ctx)
+	process.stop <- err == nil
+	if err = errors.Join(err, <-process.result); err != nil {
+		return fmt.Errorf("mpi: finalize: %w", err)
+	}
+	return nil
+}
+
+// serve is MPI's main thread: the one that starts it must also end it. In between it
+// polls, so that letters leave even while the program computes.
+func serve(world **backend) {
+	runtime.LockOSThread()
+	started, err := libmpi.Init()
+	if err == nil {
+		*world, err = openWorld()
+	}
+	if err != nil {
+		process.result <- err
+		return
+	}
+	o := (*world).office
+	process.result <- nil
+	for ticks := time.Tick(idleInterval); ; {
+		select {
+		case <-ticks:
+			_, _ = o.look(nil) // The office keeps its error for the next call.
+		case clean := <-process.stop:
+			if err = o.inbox.Cancel(); err == nil && clean && started {
+				err = libmpi.Finalize()
+			}
+			process.result <- err
+			return
+		}
+	}
+}
+
+func openWorld() (*backend, error) {
+	o, err := openOffice()
+	if err != nil {
+		return nil, err
+	}
+	if err := checkLauncher(o.comm.Size); err != nil {
+		return nil, err
+	}
+	comm, err := libmpi.DupWorld()
+	if err != nil {
+		return nil, err
+	}
+	b := o.newBackend()
+	// The world is every process's first group, so all have the same id for it.
+	peers := make([]address, comm.Size)
+	for r := range peers {
+		peers[r] = address{process: int64(r), group: b.id}
+	}
+	b.comm, b.peers = comm, peers
+	return b, nil
+}
+
+// checkLauncher catches another MPI's mpirun. Under that, each process would run
+// as a job of its own, and give wrong answers in silence.
+func checkLauncher(size int) error {
+	for _, name := range []string{"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"} {
+		if n, err := strconv.Atoi(os.Getenv(name)); err == nil && n > 1 && size == 1 {
+			return fmt.Errorf("%s is %d, but MPI sees only this rank; use the mpirun of the MPI that the program was built with (the build tag mpich chooses MPICH)", name, n)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,222 @@
+package mpi
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/huddle/huddle/internal/buffer"
+	"github.com/huddle/huddle/internal/fault"
+	"github.com/huddle/huddle/mpi/internal/libmpi"
+)
+
+// MPI has no way to say that a rank has aborted or closed a group, checks no
+// message's type, and may allow tags only up to 32767. So those things travel as
+// small MPI messages, called letters, on one private communicator. MPI keeps the
+// letters between two ranks in order: whoever reads that a rank has closed has
+// read all that it said before.
+
+type verb int64
+
+const (
+	message verb = iota // announces a Send, and holds its data if that is small
+	taken               // the data of a large Send has arrived
+	aborted             // the group is broken; the body says why
+	lost                // the same, because the culprit closed it too soon
+	closed              // the sender has left the group
+)
+
+const (
+	letterTag   = 0 // other tags carry the data of large Sends
+	letterBytes = 4 << 10
+	headBytes   = 8 * 8
+	bodyBytes   = letterBytes - headBytes
+)
+
+type head struct {
+	verb    verb
+	group   int64 // the addressee's id for it
+	from    int64 // rank in the group; for aborted and lost, the culprit's
+	tag     int64 // the caller's
+	dtype   int64
+	count   int64 // of a message, elements; otherwise the collectives that the sender has finished
+	dataTag int64 // under which a large Send's data travels
+	body    int64 // bytes
+}
+
+type letter struct {
+	head
+	data []byte
+}
+
+// An address is where a member of a group gets its letters.
+type address struct{ process, group int64 }
+
+// An office is this process's end of the letters. It also keeps the transfers that
+// nobody waits for until MPI is done with them.
+type office struct {
+	comm  *libmpi.Comm
+	calls sync.WaitGroup // of backend methods
+
+	mu       sync.Mutex // also guards every backend's state
+	inbox    *libmpi.Transfer
+	groups   map[int64]*backend
+	lastID   int64
+	orphans  []*libmpi.Transfer
+	sent     []int64 // letters, by process
+	received int64
+	dataTags map[int64]bool // in use, and whether the data has been taken
+	lastTag  int64
+	splits   int   // threads inside MPI_Comm_split
+	err      error // an MPI call of the office's own has failed
+}
+
+func openOffice() (*office, error) {
+	comm, err := libmpi.DupWorld()
+	if err != nil {
+		return nil, err
+	}
+	inbox, err := libmpi.NewTransfer(0, letterBytes, 0)
+	if err != nil {
+		return nil, err
+	}
+	o := &office{comm: comm, inbox: inbox, groups: map[int64]*backend{}, sent: make([]int64, comm.Size), dataTags: map[int64]bool{}}
+	return o, inbox.RecvFrom(comm, libmpi.AnySource, letterTag)
+}
+
+// post starts sending a letter. The caller holds o.mu.
+func (o *office) post(to address, h head, body []byte) (*libmpi.Transfer, error) {
+	h.group, h.body = to.group, int64(len(body))
+	t, err := libmpi.NewTransfer(headBytes+len(body), 0, 0)
+	if err != nil {
+		return nil, err
+	}
+	buffer.As[head](t.Send)[0] = h
+	copy(t.Send[headBytes:], body)
+	if err := t.SendTo(o.comm, int(to.process), letterTag); err != nil {
+		return nil, err
+	}
+	o.sent[to.process]++
+	return t, nil
+}
+
+// notify is post for a letter that nobody waits for.
+func (o *office) notify(to address, h head, body []byte) {
+	t, err := o.post(to, h, body)
+	if o.note(err) {
+		o.orphans = append(o.orphans, t)
+	}
+}
+
+// note keeps the first error, which every later call reports, and says whether err is nil.
+func (o *office) note(err error) bool {
+	if o.err == nil {
+		o.err = err
+	}
+	return err == nil
+}
+
+// poll delivers the letters that have come, and frees what MPI has finished with.
+// The caller holds o.mu.
+func (o *office) poll() {
+	o.orphans = slices.DeleteFunc(o.orphans, func(t *libmpi.Transfer) bool {
+		done, err := t.Test()
+		if done {
+			t.Free()
+		}
+		return !o.note(err) || done
+	})
+	for o.err == nil {
+		done, err := o.inbox.Test()
+		if !o.note(err) || !done {
+			return
+		}
+		o.received++
+		h := buffer.As[head](o.inbox.Recv)[0]
+		if b := o.groups[h.group]; b != nil {
+			b.deliver(letter{h, slices.Clone(o.inbox.Recv[headBytes:][:h.body])})
+		}
+		o.note(o.inbox.RecvFrom(o.comm, libmpi.AnySource, letterTag))
+	}
+}
+
+// reserveTag returns a tag that no unfinished Send of this process uses. The
+// caller holds o.mu.
+func (o *office) reserveTag() (int64, error) {
+	for range libmpi.MaxTag {
+		o.lastTag = o.lastTag%libmpi.MaxTag + 1
+		if _, used := o.dataTags[o.lastTag]; !used {
+			o.dataTags[o.lastTag] = false
+			return o.lastTag, nil
+		}
+	}
+	return 0, fmt.Errorf("%d large sends are already unfinished", libmpi.MaxTag)
+}
+
+// close closes every backend, and waits until all processes have done the same and
+// all letters have been read, as MPI_Finalize requires.
+func (o *office) close(ctx context.Context) error {
+	o.mu.Lock()
+	for _, b := range o.groups {
+		if b.comm != nil { // Otherwise it is still being made, by a Split that now fails.
+			b.leave()
+		}
+	}
+	o.mu.Unlock()
+	o.calls.Wait()
+
+	due, err := o.lettersDue(ctx)
+	if err != nil {
+		return err
+	}
+	began := time.Now()
+	err = o.await(ctx, nil, func() (bool, error) {
+		if o.splits > 0 && time.Since(began) > splitGrace {
+			return false, errors.New("a Split that failed is still inside MPI; exit without finalizing")
+		}
+		return o.received == due && o.splits == 0, nil
+	})
+	if err == nil {
+		_, err = o.lettersDue(ctx) // as a barrier
+	}
+	return err
+}
+
+// lettersDue is a collective of all processes, once they have stopped writing. It
+// returns how many letters they have sent to this one.
+func (o *office) lettersDue(ctx context.Context) (due int64, err error) {
+	t, err := libmpi.NewTransfer(8*o.comm.Size, 8*o.comm.Size, o.comm.Size)
+	if err != nil {
+		return 0, err
+	}
+	copy(t.Send, buffer.Bytes(o.sent))
+	lengths := slices.Repeat([]int{8}, o.comm.Size)
+	if err := o.finish(ctx, t, t.AllToAllV(o.comm, lengths, lengths), nil); err != nil {
+		return 0, err
+	}
+	defer t.Free()
+	for _, n := range buffer.As[int64](t.Recv) {
+		due += n
+	}
+	return due, nil
+}
+
+// deliver acts on a letter to b. The caller holds the office's lock.
+func (b *backend) deliver(l letter) {
+	switch from := int(l.from); l.verb {
+	case message:
+		b.letters = append(b.letters, l)
+	case taken:
+		b.office.dataTags[l.dataTag] = true
+	case aborted:
+		b.setBroken(fault.Aborted(from, string(l.data)), l.count)
+	case lost:
+		b.setBroken(fault.Lost(from), l.count)
+	case closed:
+		b.left[from] = l.count
+		b.retire()
+	}
+}

@@ -1,0 +1,120 @@
+package mpi
+
+import (
+	"context"
+	"slices"
+
+	"github.com/huddle/huddle/internal/accord"
+	"github.com/huddle/huddle/internal/buffer"
+	"github.com/huddle/huddle/internal/fault"
+	"github.com/huddle/huddle/mpi/internal/libmpi"
+)
+
+// A call is a collective in progress. MPI's behaviour is undefined if ranks make
+// different calls, so each collective opens with the same one, an all-gather of
+// headers, and goes on only if those agree.
+type call struct {
+	*backend
+	ctx     context.Context
+	headers []header // by rank
+}
+
+type header struct {
+	digest  uint64
+	culprit int64
+
+	widest     int64 // of an all-to-all: the most bytes that the rank sends to another
+	color, key int64 // of a split
+	group      int64 // of a split: the rank's id for its new group
+}
+
+// A refusal is the error of a call that failed on every rank and broke nothing.
+type refusal struct{ error }
+
+// collective runs body as the next collective, once all ranks have agreed on it.
+func (b *backend) collective(ctx context.Context, claim accord.Claim, h header, body func(*call) error) error {
+	if f := b.enter(true); f != nil {
+		return accord.Error(claim.Op, f)
+	}
+	o, k := b.office, &call{backend: b, ctx: ctx}
+	defer o.calls.Done()
+	err := accord.Expiry(ctx)
+	if err == nil {
+		err = k.open(claim, h)
+	}
+	if err == nil {
+		err = body(k)
+	}
+
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	b.busy = false
+	if r, ok := err.(refusal); ok || err == nil { //nolint:errorlint // A refusal is never wrapped.
+		b.finished++
+		return r.error
+	}
+	return b.giveUp(ctx, claim.Op, err)
+}
+
+// open returns a refusal unless all ranks make the same valid claim.
+func (k *call) open(claim accord.Claim, mine header) error {
+	if mine.digest = claim.Digest(); claim.Culprit {
+		mine.culprit = 1
+	}
+	k.headers = make([]header, k.Size())
+	if err := k.gatherEqual(buffer.Bytes(k.headers), buffer.Bytes([]header{mine})); err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(k.headers, func(h header) bool { return h.digest != mine.digest || h.culprit != 0 }) {
+		return nil
+	}
+	var failed error
+	verdict := claim.Explain(k.Size(), func(dst, src []byte) error {
+		failed = k.gatherEqual(dst, src)
+		return failed
+	})
+	if failed != nil {
+		return failed
+	}
+	return refusal{verdict}
+}
+
+// gatherEqual fills dst with every rank's src, in one transfer.
+func (k *call) gatherEqual(dst, src []byte) error {
+	t, err := libmpi.NewTransfer(len(src), len(dst), 0)
+	if err != nil {
+		return err
+	}
+	copy(t.Send, src)
+	if err := k.wait(t, t.AllGather(k.comm)); err != nil {
+		return err
+	}
+	copy(dst, t.Recv)
+	t.Free()
+	return nil
+}
+
+// wait waits for a transfer whose start returned err. After a failure, the transfer
+// is no longer the caller's.
+func (k *call) wait(t *libmpi.Transfer, err error) error {
+	return k.office.finish(k.ctx, t, err, k.doomed)
+}
+
+// doomed is the condition that ends a wait for a collective that cannot finish. A
+// rank that has left after finishing this one does not matter.
+func (k *call) doomed() (bool, error) {
+	if k.closed || k.finished >= k.sound {
+		return false, k.unusable()
+	}
+	var gone []int
+	for r, finished := range k.left {
+		if finished <= k.finished {
+			gone = append(gone, r)
+		}
+	}
+	if gone == nil {
+		return false, nil
+	}
+	slices.Sort(gone)
+	return false, fault.Lost(gone...)
+}

@@ -1,0 +1,88 @@
+package mpi
+
+import (
+	"slices"
+	"unsafe"
+
+	"github.com/huddle/huddle/collective/tensor"
+	"github.com/huddle/huddle/internal/accord"
+	"github.com/huddle/huddle/internal/buffer"
+	"github.com/huddle/huddle/internal/kernel"
+)
+
+// MPI's own operators will not do. They have no 16-bit floats, leave NaN in a minimum
+// unspecified, may give ranks different bits, and in Open MPI's vector code saturate
+// small integers. So each element's operands are brought to one rank, whose kernels
+// reduce them in rank order. That sends no more bytes than a ring would.
+
+// smallBytes is the most that a rank gathers in order to do a whole allreduce itself,
+// which saves a round.
+const smallBytes = 32 << 10
+
+// fold sets dst to the reduction of srcs, which are as long as it is.
+func fold(c tensor.Call, dst []byte, srcs [][]byte) {
+	ptrs := make([]unsafe.Pointer, len(srcs))
+	for r, src := range srcs {
+		ptrs[r] = buffer.Pointer(src)
+	}
+	t := kernel.Type(c.Src.DType)
+	kernel.Reduce(t, kernel.Op(c.Op), []unsafe.Pointer{buffer.Pointer(dst)}, ptrs, 0, len(dst)/t.Size())
+}
+
+// foldRound sets dst to the reduction of every rank's srcs[k.Rank()].
+func (k *call) foldRound(c tensor.Call, dst []byte, srcs [][]byte) error {
+	return k.exchange(slices.Repeat([]int{len(dst)}, k.Size()), srcs, func(got [][]byte) { fold(c, dst, got) })
+}
+
+func (k *call) reduceScatter(c tensor.Call) error {
+	parts := accord.Parts(c.Src, c.RecvCounts, k.Size())
+	for i := range accord.Rounds(accord.Widest(parts), k.step()) {
+		if err := k.foldRound(c, accord.Piece(c.Dst.Data, i, k.step()), k.pieces(parts, i)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// reduce does an AllReduce or a Reduce, as a reduce-scatter and a gather.
+func (k *call) reduce(c tensor.Call) error {
+	me, size, n := k.Rank(), k.Size(), len(c.Src.Data)
+	if c.Kind == tensor.AllReduce && n > 0 && n <= min(smallBytes, window)/size {
+		all := make([]byte, n*size)
+		if err := k.gatherEqual(all, c.Src.Data); err != nil {
+			return err
+		}
+		fold(c, c.Dst.Data, slices.Collect(slices.Chunk(all, n)))
+		return nil
+	}
+
+	srcs := accord.Parts(c.Src, nil, size)
+	dsts, share := make([][]byte, size), []byte(nil)
+	wanted := c.Kind == tensor.AllReduce || me == c.Root
+	if wanted {
+		dsts = accord.Parts(c.Dst, nil, size)
+	} else {
+		share = make([]byte, min(len(srcs[me]), k.step()))
+	}
+	for i := range accord.Rounds(accord.Widest(srcs), k.step()) {
+		from, to := k.pieces(srcs, i), k.pieces(dsts, i)
+		if wanted {
+			share = to[me]
+		}
+		share = share[:len(from[me])]
+		err := k.foldRound(c, share, from)
+		switch {
+		case err != nil:
+		case c.Kind == tensor.AllReduce:
+			err = k.gatherRound(to, share)
+		default:
+			one := make([][]byte, size)
+			one[c.Root] = share
+			err = k.allToAll(to, one, k.step())
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,79 @@
+package mpi
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/huddle/huddle/collective/tensor"
+	"github.com/huddle/huddle/internal/accord"
+)
+
+func (b *backend) Split(ctx context.Context, color, key int) (tensor.Backend, error) {
+	o := b.office
+	if f := b.enter(false); f != nil { // Keeps Finalize waiting for the letters below.
+		return nil, accord.Error(accord.Split.Op, f)
+	}
+	defer o.calls.Done()
+	child := o.newBackend()
+	err := b.collective(ctx, accord.Split, header{color: int64(color), key: int64(key), group: child.id}, func(k *call) error {
+		return k.split(child)
+	})
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if err == nil && b.closed { // Finalize may have missed the child.
+		err = accord.Error(accord.Split.Op, accord.Closed())
+	}
+	if err == nil && color >= 0 {
+		return child, nil
+	}
+	if err != nil && !child.closed && child.peers != nil {
+		// The peers' Split may have succeeded.
+		rank := slices.Index(child.peers, address{process: int64(o.comm.Rank), group: child.id})
+		for _, to := range child.peers {
+			o.notify(to, head{verb: lost, from: int64(rank)}, nil)
+		}
+	}
+	delete(o.groups, child.id)
+	return nil, err
+}
+
+// split completes child. MPI's colors and keys are 32 bits wide, so it gives MPI
+// ranks in their place.
+func (k *call) split(child *backend) error {
+	color := k.headers[k.Rank()].color
+	var members []int
+	for r, h := range k.headers {
+		if color >= 0 && h.color == color {
+			members = append(members, r)
+		}
+	}
+	slices.SortStableFunc(members, func(a, b int) int { return cmp.Compare(k.headers[a].key, k.headers[b].key) })
+	first, peers := -1, []address(nil)
+	for _, r := range members {
+		first, peers = members[0], append(peers, address{process: k.peers[r].process, group: k.headers[r].group})
+	}
+
+	// MPI_Comm_split has no non-blocking form. All ranks are about to call it, but
+	// one may yet give up, so it runs where it can be left behind.
+	o := k.office
+	var done bool
+	var failed error
+	o.mu.Lock()
+	o.splits++
+	child.peers = peers
+	o.mu.Unlock()
+	go func() {
+		comm, err := k.comm.Split(first, slices.Index(members, k.Rank()))
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		o.splits--
+		child.comm, failed, done = comm, err, true
+	}()
+	return o.await(k.ctx, nil, func() (bool, error) {
+		if done {
+			return true, failed
+		}
+		return k.doomed()
+	})
+}
