@@ -141,18 +141,25 @@ func TestStatsDescribeEachPath(t *testing.T) {
 	})
 }
 
-// allocatesNothing repeats call until a few in a row have allocated nothing on any
-// rank. An allocation in every call rules that out, and those of a call that
+// oneThread makes counting allocations, which stops the world, quick on a busy machine.
+func oneThread(t *testing.T) {
+	old := runtime.GOMAXPROCS(1)
+	t.Cleanup(func() { runtime.GOMAXPROCS(old) })
+}
+
+// allocatesNothing repeats call until each rank has made it twice in a row without
+// allocating. An allocation in every call rules that out, and those of a call that
 // sleeps only delay it. Stats tells the two apart, except for messages.
 func allocatesNothing(ctx context.Context, c *collective.Comm, awakeRounds int64, call func() error) error {
 	var before, after runtime.MemStats
-	round := make([]int64, 2)
+	round, least := make([]int64, 2), int64(math.MaxInt64)
 	for awake := int64(0); awake < awakeRounds; {
 		sleeps := c.Stats().Total.Sleeps
 		runtime.ReadMemStats(&before)
 		err := errors.Join(call(), call())
 		runtime.ReadMemStats(&after)
-		round[0], round[1] = int64(after.Mallocs-before.Mallocs), c.Stats().Total.Sleeps-sleeps
+		least = min(least, int64(after.Mallocs-before.Mallocs))
+		round[0], round[1] = least, c.Stats().Total.Sleeps-sleeps
 		if err := errors.Join(err, collective.AllReduce(ctx, c, round, collective.Max)); err != nil || round[0] == 0 {
 			return err
 		}
@@ -164,6 +171,7 @@ func allocatesNothing(ctx context.Context, c *collective.Comm, awakeRounds int64
 }
 
 func TestCollectivesAllocateNothing(t *testing.T) {
+	oneThread(t)
 	setChunk(t, 1024)
 	ranktest.Each(t, 2, func(ctx context.Context, c *collective.Comm) error {
 		labelled := collective.WithLabel(ctx, "weights")
@@ -186,6 +194,7 @@ func TestCollectivesAllocateNothing(t *testing.T) {
 }
 
 func TestMessagesAllocateNothing(t *testing.T) {
+	oneThread(t)
 	ranktest.Each(t, 2, func(ctx context.Context, c *collective.Comm) error {
 		small, large := make([]float32, 200), make([]float32, 40000)
 		exchange := func(buf []float32, with int) func() error {

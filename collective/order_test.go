@@ -196,10 +196,14 @@ func TestStartPairsWithABlockingCall(t *testing.T) {
 func TestStartsFunctionUsesTheCommThatItIsGiven(t *testing.T) {
 	ranktest.Each(t, 2, func(ctx context.Context, c *collective.Comm) error {
 		var kept *collective.Comm
-		err := c.Start(ctx, func(ctx context.Context, lent *collective.Comm) error {
+		started := make(chan struct{})
+		w := c.Start(ctx, func(ctx context.Context, lent *collective.Comm) error {
+			<-started
 			kept = lent
 			return errors.Join(expectError(c.Barrier(ctx), collective.ErrInvalid, nil, "the Comm that it is given"), lent.Barrier(ctx))
-		}).Wait()
+		})
+		close(started)
+		err := w.Wait()
 		return errors.Join(err, expectError(kept.Barrier(ctx), collective.ErrInvalid, nil, "has returned"), c.Barrier(ctx))
 	})
 }
