@@ -68,8 +68,8 @@ func jobBytes() (int64, error) {
 }
 
 func TestManyProcessesStayWithinTheStagingLimit(t *testing.T) {
-	size := fewer(64, 6)
-	ranktest.Processes(t, size, func(ctx context.Context, c *collective.Comm) error {
+	ranktest.Processes(t, fewer(64, 6), func(ctx context.Context, c *collective.Comm) error {
+		size := c.Size()
 		// Each rank stages more than the limit, so the banks must be reused.
 		if err := reduceAndExchange(ctx, c, 5<<20/4/size); err != nil {
 			return err

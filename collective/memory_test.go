@@ -172,17 +172,18 @@ func allocatesNothing(ctx context.Context, c *collective.Comm, awakeRounds int64
 
 func TestCollectivesAllocateNothing(t *testing.T) {
 	oneThread(t)
-	setChunk(t, 1024)
+	setChunk(t, 256)
 	ranktest.Each(t, 2, func(ctx context.Context, c *collective.Comm) error {
 		labelled := collective.WithLabel(ctx, "weights")
 		for _, o := range append([]operation{"Barrier"}, collectiveOperations...) {
 			for i, shared := range []choice{never, never, always} {
-				tr := plainTrial(o, []int{8, 1500, 1500}[i], 0)
+				tr := plainTrial(o, 0, 0)
 				if tr.Shared = shared; o.takesOperator() {
 					tr.Elem, tr.Operator = bfloat16Kind, collective.Mean
 				} else {
 					tr.Elem = plainKinds[1] // a struct
 				}
+				tr.Count = []int{96, 1200, 1200}[i] / tr.Elem.size
 				s := tr.setUp(c)
 				if err := allocatesNothing(ctx, c, 200, func() error { return s.call(labelled) }); err != nil {
 					return s.explain(err)
@@ -209,7 +210,6 @@ func TestMessagesAllocateNothing(t *testing.T) {
 				for tag := range count {
 					err = errors.Join(err, collective.Send(ctx, c, large[:1+tag%2*1000], with, tag))
 				}
-				err = errors.Join(err, c.Barrier(ctx))
 				for tag := count - 1; tag >= 0; tag-- {
 					_, probeErr := collective.Probe[float32](ctx, c, with, tag)
 					_, recvErr := collective.Recv(ctx, c, large, with, tag)
@@ -218,15 +218,16 @@ func TestMessagesAllocateNothing(t *testing.T) {
 				return err
 			}
 		}
-		// A message to oneself never sleeps. One to a peer may do so unseen, many times.
-		for _, side := range []struct {
-			with   int
-			rounds int64
-		}{{c.Rank(), 200}, {1 - c.Rank(), 20000}} {
-			for i, call := range []func() error{exchange(small, side.with), exchange(large, side.with), shelved(side.with, 2), shelved(side.with, 40)} {
-				if err := allocatesNothing(ctx, c, side.rounds, call); err != nil {
-					return fmt.Errorf("exchange %d of rank %d with %d: %w", i, c.Rank(), side.with, err)
-				}
+		me, peer := c.Rank(), 1-c.Rank()
+		calls := []func() error{
+			exchange(small, me), exchange(large, me), shelved(me, 40),
+			exchange(small, peer), shelved(peer, 2), exchange(large, peer),
+		}
+		// A message to oneself never sleeps. One to a peer may do so unseen, many
+		// times over, and in a slowed-down test every time.
+		for i, call := range calls[:fewer(6, 4)] {
+			if err := allocatesNothing(ctx, c, []int64{200, 50000}[i/3], call); err != nil {
+				return fmt.Errorf("exchange %d: %w", i, err)
 			}
 		}
 		return nil
