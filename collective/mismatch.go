@@ -35,7 +35,7 @@ func (k *call) refuse() error {
 	if k.bad != nil {
 		return &refusal{k.bad, k.g}
 	}
-	text := ""
+	var text string
 	if unbalanced {
 		blamed, text = k.findImbalance()
 	} else {
