@@ -28,7 +28,9 @@ const First = 64 << 10
 const (
 	// Pages are reserved this many bytes at a time, with a look at the free
 	// memory before each piece, because other processes are reserving too.
-	reservePiece = 32 << 20
+	pieceBytes = 8 << 20
+	// This much is left over, so that the process can still run.
+	headroom = 4 << 20
 	// Looking is slow, so small ranges share one look per this many bytes.
 	uncheckedBytes = 1 << 20
 )
@@ -43,8 +45,15 @@ type Range struct{ Off, Len int64 }
 type Memory struct {
 	file      *os.File
 	head      mmap.MMap
-	carved    *atomic.Int64 // in head: how many bytes after First have been given out
+	shared    *counters // in head
 	unchecked atomic.Int64
+}
+
+type counters struct {
+	carved atomic.Int64 // bytes after First that have been given out
+	// pending is the bytes of the pieces being reserved, which may not show in the
+	// free memory yet. A process that dies leaves one counted, which is safe.
+	pending atomic.Int64
 }
 
 // Create makes an empty Memory that only this user can open. The name is a
@@ -77,7 +86,7 @@ func Open(f *os.File) (*Memory, error) {
 		return nil, fmt.Errorf("shm: open: %w", err)
 	}
 	// Sound because head is page-aligned and stays mapped until Close.
-	m.carved = (*atomic.Int64)(unsafe.Pointer(&m.head[0]))
+	m.shared = (*counters)(unsafe.Pointer(&m.head[0]))
 	return m, nil
 }
 
@@ -99,7 +108,8 @@ func (m *Memory) carve(n int64) (Range, error) {
 	if n <= 0 {
 		return Range{}, fmt.Errorf("length %d is not positive", n)
 	}
-	if n >= uncheckedBytes || m.unchecked.Add(n) >= uncheckedBytes {
+	checked := n >= uncheckedBytes || m.unchecked.Add(n) >= uncheckedBytes
+	if checked {
 		m.unchecked.Store(0)
 		if err := host.CheckMemory(n); err != nil {
 			return Range{}, err
@@ -107,28 +117,35 @@ func (m *Memory) carve(n int64) (Range, error) {
 	}
 	r := Range{Len: n}
 	for {
-		carved := m.carved.Load()
+		carved := m.shared.carved.Load()
 		r.Off = First + carved
 		if err := checkFileLimit(n, r.Off+roundUp(n)); err != nil {
 			return Range{}, err
 		}
-		if m.carved.CompareAndSwap(carved, carved+roundUp(n)) {
+		if m.shared.carved.CompareAndSwap(carved, carved+roundUp(n)) {
 			break
 		}
 	}
-	for done := int64(0); done < n; done += reservePiece {
-		var err error
-		if done > 0 {
-			err = host.CheckMemory(n - done)
-		}
-		if err == nil {
-			err = reserve(m.file, Range{r.Off + done, roundUp(min(n-done, reservePiece))})
-		}
-		if err != nil {
+	for done := int64(0); done < n; done += pieceBytes {
+		if err := m.reservePiece(Range{r.Off + done, n - done}, checked); err != nil {
 			return Range{}, errors.Join(fmt.Errorf("%d bytes: %w", n, err), m.Release(r))
 		}
 	}
 	return r, nil
+}
+
+// reservePiece reserves the first piece of rest, if all of rest would fit.
+func (m *Memory) reservePiece(rest Range, checked bool) error {
+	piece := roundUp(min(rest.Len, pieceBytes))
+	others := m.shared.pending.Add(piece) - piece
+	defer m.shared.pending.Add(-piece)
+	if checked {
+		pageTables := rest.Len / 256
+		if err := host.CheckMemory(rest.Len + pageTables + max(others, 0) + headroom); err != nil {
+			return err
+		}
+	}
+	return reserve(m.file, Range{rest.Off, piece})
 }
 
 // Release gives the pages of r back to the system. Mappings of r stay valid,
