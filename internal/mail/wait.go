@@ -2,7 +2,9 @@ package mail
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -33,6 +35,9 @@ func (b *Box) Wait(ctx context.Context, c *Call) (Status, error) {
 	}
 	if !c.Done() {
 		err = w.abandon(err)
+	} else if errors.Is(err, fault.ErrPeerLost) {
+		// The peer may have left only because the group is broken.
+		err = cmp.Or(b.g.Err(ctx), err)
 	}
 	if c.Done() {
 		b.recycle(c)
