@@ -28,6 +28,13 @@ var avx2 = level{
 		Float32:  {Float16: float16ToFloat32, BFloat16: bfloat16ToFloat32, Float64: float64ToFloat32},
 		Float64:  {Float16: float16ToFloat64, BFloat16: bfloat16ToFloat64, Float32: float32ToFloat64},
 	},
+	weave: [numTypes][numOps]weaveFunc{
+		Float16:  {Sum: sumFloat16Woven},
+		BFloat16: {Sum: sumBFloat16Woven},
+		Float32:  {Sum: sumFloat32Woven},
+		Float64:  {Sum: sumFloat64Woven},
+	},
+	copy: copyBlocks,
 }
 
 func sumFloat16(dsts, srcs []unsafe.Pointer, off, end, by int)
@@ -85,6 +92,11 @@ func float64ToFloat32(dst, src unsafe.Pointer, n int)
 func float16ToFloat64(dst, src unsafe.Pointer, n int)
 func bfloat16ToFloat64(dst, src unsafe.Pointer, n int)
 func float32ToFloat64(dst, src unsafe.Pointer, n int)
+func sumFloat16Woven(dsts, srcs []unsafe.Pointer, off, end, by int, copies []Copy, span int)
+func sumBFloat16Woven(dsts, srcs []unsafe.Pointer, off, end, by int, copies []Copy, span int)
+func sumFloat32Woven(dsts, srcs []unsafe.Pointer, off, end, by int, copies []Copy, span int)
+func sumFloat64Woven(dsts, srcs []unsafe.Pointer, off, end, by int, copies []Copy, span int)
+func copyBlocks(off, end int, copies []Copy, span int)
 
 // These two take their arguments in registers, and only assembly may call them.
 func loadPart()

@@ -83,10 +83,12 @@ below2:
 TEXT ·sumFloat16(SB), NOSPLIT, $0-72
 	MOVQ         dsts_base+0(FP), DI
 	MOVQ         dsts_len+8(FP), R8
-	LEAQ         (DI)(R8*8), R8
+	IMUL3Q       $0x08, R8, R8
+	ADDQ         DI, R8
 	MOVQ         srcs_base+24(FP), SI
 	MOVQ         srcs_len+32(FP), R9
-	LEAQ         (SI)(R9*8), R9
+	IMUL3Q       $0x08, R9, R9
+	ADDQ         SI, R9
 	MOVQ         off+48(FP), AX
 	MOVQ         end+56(FP), BX
 	MOVQ         $0x7fff7fff7fff7fff, R12
@@ -293,10 +295,12 @@ partTest:
 TEXT ·sumBFloat16(SB), NOSPLIT, $0-72
 	MOVQ         dsts_base+0(FP), DI
 	MOVQ         dsts_len+8(FP), R8
-	LEAQ         (DI)(R8*8), R8
+	IMUL3Q       $0x08, R8, R8
+	ADDQ         DI, R8
 	MOVQ         srcs_base+24(FP), SI
 	MOVQ         srcs_len+32(FP), R9
-	LEAQ         (SI)(R9*8), R9
+	IMUL3Q       $0x08, R9, R9
+	ADDQ         SI, R9
 	MOVQ         off+48(FP), AX
 	MOVQ         end+56(FP), BX
 	MOVQ         $0x7fff7fff7fff7fff, R12
@@ -540,10 +544,12 @@ partTest:
 TEXT ·sumFloat32(SB), NOSPLIT, $0-72
 	MOVQ       dsts_base+0(FP), DI
 	MOVQ       dsts_len+8(FP), R8
-	LEAQ       (DI)(R8*8), R8
+	IMUL3Q     $0x08, R8, R8
+	ADDQ       DI, R8
 	MOVQ       srcs_base+24(FP), SI
 	MOVQ       srcs_len+32(FP), R9
-	LEAQ       (SI)(R9*8), R9
+	IMUL3Q     $0x08, R9, R9
+	ADDQ       SI, R9
 	MOVQ       off+48(FP), AX
 	MOVQ       end+56(FP), BX
 	MOVQ       by+64(FP), R10
@@ -769,10 +775,12 @@ partTest:
 TEXT ·sumFloat64(SB), NOSPLIT, $0-72
 	MOVQ       dsts_base+0(FP), DI
 	MOVQ       dsts_len+8(FP), R8
-	LEAQ       (DI)(R8*8), R8
+	IMUL3Q     $0x08, R8, R8
+	ADDQ       DI, R8
 	MOVQ       srcs_base+24(FP), SI
 	MOVQ       srcs_len+32(FP), R9
-	LEAQ       (SI)(R9*8), R9
+	IMUL3Q     $0x08, R9, R9
+	ADDQ       SI, R9
 	MOVQ       off+48(FP), AX
 	MOVQ       end+56(FP), BX
 	MOVQ       by+64(FP), R10
@@ -998,10 +1006,12 @@ partTest:
 TEXT ·productFloat16(SB), NOSPLIT, $0-72
 	MOVQ         dsts_base+0(FP), DI
 	MOVQ         dsts_len+8(FP), R8
-	LEAQ         (DI)(R8*8), R8
+	IMUL3Q       $0x08, R8, R8
+	ADDQ         DI, R8
 	MOVQ         srcs_base+24(FP), SI
 	MOVQ         srcs_len+32(FP), R9
-	LEAQ         (SI)(R9*8), R9
+	IMUL3Q       $0x08, R9, R9
+	ADDQ         SI, R9
 	MOVQ         off+48(FP), AX
 	MOVQ         end+56(FP), BX
 	MOVQ         $0x7fff7fff7fff7fff, R12
@@ -1154,10 +1164,12 @@ partTest:
 TEXT ·productBFloat16(SB), NOSPLIT, $0-72
 	MOVQ         dsts_base+0(FP), DI
 	MOVQ         dsts_len+8(FP), R8
-	LEAQ         (DI)(R8*8), R8
+	IMUL3Q       $0x08, R8, R8
+	ADDQ         DI, R8
 	MOVQ         srcs_base+24(FP), SI
 	MOVQ         srcs_len+32(FP), R9
-	LEAQ         (SI)(R9*8), R9
+	IMUL3Q       $0x08, R9, R9
+	ADDQ         SI, R9
 	MOVQ         off+48(FP), AX
 	MOVQ         end+56(FP), BX
 	MOVQ         $0x7fff7fff7fff7fff, R12
@@ -1345,15 +1357,17 @@ partTest:
 // func productFloat32(dsts []*byte, srcs []*byte, off int, end int, by int)
 // Requires: AVX, CMOV
 TEXT ·productFloat32(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), DI
-	MOVQ dsts_len+8(FP), R8
-	LEAQ (DI)(R8*8), R8
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), R9
-	LEAQ (SI)(R9*8), R9
-	MOVQ off+48(FP), AX
-	MOVQ end+56(FP), BX
-	JMP  by128Test
+	MOVQ   dsts_base+0(FP), DI
+	MOVQ   dsts_len+8(FP), R8
+	IMUL3Q $0x08, R8, R8
+	ADDQ   DI, R8
+	MOVQ   srcs_base+24(FP), SI
+	MOVQ   srcs_len+32(FP), R9
+	IMUL3Q $0x08, R9, R9
+	ADDQ   SI, R9
+	MOVQ   off+48(FP), AX
+	MOVQ   end+56(FP), BX
+	JMP    by128Test
 
 by128:
 	MOVQ    SI, CX
@@ -1453,15 +1467,17 @@ partTest:
 // func productFloat64(dsts []*byte, srcs []*byte, off int, end int, by int)
 // Requires: AVX, CMOV
 TEXT ·productFloat64(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), DI
-	MOVQ dsts_len+8(FP), R8
-	LEAQ (DI)(R8*8), R8
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), R9
-	LEAQ (SI)(R9*8), R9
-	MOVQ off+48(FP), AX
-	MOVQ end+56(FP), BX
-	JMP  by128Test
+	MOVQ   dsts_base+0(FP), DI
+	MOVQ   dsts_len+8(FP), R8
+	IMUL3Q $0x08, R8, R8
+	ADDQ   DI, R8
+	MOVQ   srcs_base+24(FP), SI
+	MOVQ   srcs_len+32(FP), R9
+	IMUL3Q $0x08, R9, R9
+	ADDQ   SI, R9
+	MOVQ   off+48(FP), AX
+	MOVQ   end+56(FP), BX
+	JMP    by128Test
 
 by128:
 	MOVQ    SI, CX
@@ -1563,10 +1579,12 @@ partTest:
 TEXT ·minFloat16(SB), NOSPLIT, $0-72
 	MOVQ         dsts_base+0(FP), DI
 	MOVQ         dsts_len+8(FP), R8
-	LEAQ         (DI)(R8*8), R8
+	IMUL3Q       $0x08, R8, R8
+	ADDQ         DI, R8
 	MOVQ         srcs_base+24(FP), SI
 	MOVQ         srcs_len+32(FP), R9
-	LEAQ         (SI)(R9*8), R9
+	IMUL3Q       $0x08, R9, R9
+	ADDQ         SI, R9
 	MOVQ         off+48(FP), AX
 	MOVQ         end+56(FP), BX
 	MOVQ         $0x7fff7fff7fff7fff, R12
@@ -1739,10 +1757,12 @@ partTest:
 TEXT ·minBFloat16(SB), NOSPLIT, $0-72
 	MOVQ         dsts_base+0(FP), DI
 	MOVQ         dsts_len+8(FP), R8
-	LEAQ         (DI)(R8*8), R8
+	IMUL3Q       $0x08, R8, R8
+	ADDQ         DI, R8
 	MOVQ         srcs_base+24(FP), SI
 	MOVQ         srcs_len+32(FP), R9
-	LEAQ         (SI)(R9*8), R9
+	IMUL3Q       $0x08, R9, R9
+	ADDQ         SI, R9
 	MOVQ         off+48(FP), AX
 	MOVQ         end+56(FP), BX
 	MOVQ         $0x7fff7fff7fff7fff, R12
@@ -1950,15 +1970,17 @@ partTest:
 // func minFloat32(dsts []*byte, srcs []*byte, off int, end int, by int)
 // Requires: AVX, CMOV
 TEXT ·minFloat32(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), DI
-	MOVQ dsts_len+8(FP), R8
-	LEAQ (DI)(R8*8), R8
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), R9
-	LEAQ (SI)(R9*8), R9
-	MOVQ off+48(FP), AX
-	MOVQ end+56(FP), BX
-	JMP  by128Test
+	MOVQ   dsts_base+0(FP), DI
+	MOVQ   dsts_len+8(FP), R8
+	IMUL3Q $0x08, R8, R8
+	ADDQ   DI, R8
+	MOVQ   srcs_base+24(FP), SI
+	MOVQ   srcs_len+32(FP), R9
+	IMUL3Q $0x08, R9, R9
+	ADDQ   SI, R9
+	MOVQ   off+48(FP), AX
+	MOVQ   end+56(FP), BX
+	JMP    by128Test
 
 by128:
 	MOVQ    SI, CX
@@ -2072,15 +2094,17 @@ partTest:
 // func minFloat64(dsts []*byte, srcs []*byte, off int, end int, by int)
 // Requires: AVX, CMOV
 TEXT ·minFloat64(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), DI
-	MOVQ dsts_len+8(FP), R8
-	LEAQ (DI)(R8*8), R8
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), R9
-	LEAQ (SI)(R9*8), R9
-	MOVQ off+48(FP), AX
-	MOVQ end+56(FP), BX
-	JMP  by128Test
+	MOVQ   dsts_base+0(FP), DI
+	MOVQ   dsts_len+8(FP), R8
+	IMUL3Q $0x08, R8, R8
+	ADDQ   DI, R8
+	MOVQ   srcs_base+24(FP), SI
+	MOVQ   srcs_len+32(FP), R9
+	IMUL3Q $0x08, R9, R9
+	ADDQ   SI, R9
+	MOVQ   off+48(FP), AX
+	MOVQ   end+56(FP), BX
+	JMP    by128Test
 
 by128:
 	MOVQ    SI, CX
@@ -2196,10 +2220,12 @@ partTest:
 TEXT ·maxFloat16(SB), NOSPLIT, $0-72
 	MOVQ         dsts_base+0(FP), DI
 	MOVQ         dsts_len+8(FP), R8
-	LEAQ         (DI)(R8*8), R8
+	IMUL3Q       $0x08, R8, R8
+	ADDQ         DI, R8
 	MOVQ         srcs_base+24(FP), SI
 	MOVQ         srcs_len+32(FP), R9
-	LEAQ         (SI)(R9*8), R9
+	IMUL3Q       $0x08, R9, R9
+	ADDQ         SI, R9
 	MOVQ         off+48(FP), AX
 	MOVQ         end+56(FP), BX
 	MOVQ         $0x7fff7fff7fff7fff, R12
@@ -2392,10 +2418,12 @@ partTest:
 TEXT ·maxBFloat16(SB), NOSPLIT, $0-72
 	MOVQ         dsts_base+0(FP), DI
 	MOVQ         dsts_len+8(FP), R8
-	LEAQ         (DI)(R8*8), R8
+	IMUL3Q       $0x08, R8, R8
+	ADDQ         DI, R8
 	MOVQ         srcs_base+24(FP), SI
 	MOVQ         srcs_len+32(FP), R9
-	LEAQ         (SI)(R9*8), R9
+	IMUL3Q       $0x08, R9, R9
+	ADDQ         SI, R9
 	MOVQ         off+48(FP), AX
 	MOVQ         end+56(FP), BX
 	MOVQ         $0x7fff7fff7fff7fff, R12
@@ -2623,15 +2651,17 @@ partTest:
 // func maxFloat32(dsts []*byte, srcs []*byte, off int, end int, by int)
 // Requires: AVX, CMOV
 TEXT ·maxFloat32(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), DI
-	MOVQ dsts_len+8(FP), R8
-	LEAQ (DI)(R8*8), R8
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), R9
-	LEAQ (SI)(R9*8), R9
-	MOVQ off+48(FP), AX
-	MOVQ end+56(FP), BX
-	JMP  by128Test
+	MOVQ   dsts_base+0(FP), DI
+	MOVQ   dsts_len+8(FP), R8
+	IMUL3Q $0x08, R8, R8
+	ADDQ   DI, R8
+	MOVQ   srcs_base+24(FP), SI
+	MOVQ   srcs_len+32(FP), R9
+	IMUL3Q $0x08, R9, R9
+	ADDQ   SI, R9
+	MOVQ   off+48(FP), AX
+	MOVQ   end+56(FP), BX
+	JMP    by128Test
 
 by128:
 	MOVQ    SI, CX
@@ -2755,15 +2785,17 @@ partTest:
 // func maxFloat64(dsts []*byte, srcs []*byte, off int, end int, by int)
 // Requires: AVX, CMOV
 TEXT ·maxFloat64(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), DI
-	MOVQ dsts_len+8(FP), R8
-	LEAQ (DI)(R8*8), R8
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), R9
-	LEAQ (SI)(R9*8), R9
-	MOVQ off+48(FP), AX
-	MOVQ end+56(FP), BX
-	JMP  by128Test
+	MOVQ   dsts_base+0(FP), DI
+	MOVQ   dsts_len+8(FP), R8
+	IMUL3Q $0x08, R8, R8
+	ADDQ   DI, R8
+	MOVQ   srcs_base+24(FP), SI
+	MOVQ   srcs_len+32(FP), R9
+	IMUL3Q $0x08, R9, R9
+	ADDQ   SI, R9
+	MOVQ   off+48(FP), AX
+	MOVQ   end+56(FP), BX
+	JMP    by128Test
 
 by128:
 	MOVQ    SI, CX
@@ -2887,15 +2919,17 @@ partTest:
 // func sumInt8(dsts []*byte, srcs []*byte, off int, end int, by int)
 // Requires: AVX, AVX2, CMOV
 TEXT ·sumInt8(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), DI
-	MOVQ dsts_len+8(FP), R8
-	LEAQ (DI)(R8*8), R8
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), R9
-	LEAQ (SI)(R9*8), R9
-	MOVQ off+48(FP), AX
-	MOVQ end+56(FP), BX
-	JMP  by128Test
+	MOVQ   dsts_base+0(FP), DI
+	MOVQ   dsts_len+8(FP), R8
+	IMUL3Q $0x08, R8, R8
+	ADDQ   DI, R8
+	MOVQ   srcs_base+24(FP), SI
+	MOVQ   srcs_len+32(FP), R9
+	IMUL3Q $0x08, R9, R9
+	ADDQ   SI, R9
+	MOVQ   off+48(FP), AX
+	MOVQ   end+56(FP), BX
+	JMP    by128Test
 
 by128:
 	MOVQ    SI, CX
@@ -2985,15 +3019,17 @@ partTest:
 // func sumInt16(dsts []*byte, srcs []*byte, off int, end int, by int)
 // Requires: AVX, AVX2, CMOV
 TEXT ·sumInt16(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), DI
-	MOVQ dsts_len+8(FP), R8
-	LEAQ (DI)(R8*8), R8
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), R9
-	LEAQ (SI)(R9*8), R9
-	MOVQ off+48(FP), AX
-	MOVQ end+56(FP), BX
-	JMP  by128Test
+	MOVQ   dsts_base+0(FP), DI
+	MOVQ   dsts_len+8(FP), R8
+	IMUL3Q $0x08, R8, R8
+	ADDQ   DI, R8
+	MOVQ   srcs_base+24(FP), SI
+	MOVQ   srcs_len+32(FP), R9
+	IMUL3Q $0x08, R9, R9
+	ADDQ   SI, R9
+	MOVQ   off+48(FP), AX
+	MOVQ   end+56(FP), BX
+	JMP    by128Test
 
 by128:
 	MOVQ    SI, CX
@@ -3083,15 +3119,17 @@ partTest:
 // func sumInt32(dsts []*byte, srcs []*byte, off int, end int, by int)
 // Requires: AVX, AVX2, CMOV
 TEXT ·sumInt32(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), DI
-	MOVQ dsts_len+8(FP), R8
-	LEAQ (DI)(R8*8), R8
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), R9
-	LEAQ (SI)(R9*8), R9
-	MOVQ off+48(FP), AX
-	MOVQ end+56(FP), BX
-	JMP  by128Test
+	MOVQ   dsts_base+0(FP), DI
+	MOVQ   dsts_len+8(FP), R8
+	IMUL3Q $0x08, R8, R8
+	ADDQ   DI, R8
+	MOVQ   srcs_base+24(FP), SI
+	MOVQ   srcs_len+32(FP), R9
+	IMUL3Q $0x08, R9, R9
+	ADDQ   SI, R9
+	MOVQ   off+48(FP), AX
+	MOVQ   end+56(FP), BX
+	JMP    by128Test
 
 by128:
 	MOVQ    SI, CX
@@ -3181,15 +3219,17 @@ partTest:
 // func sumInt64(dsts []*byte, srcs []*byte, off int, end int, by int)
 // Requires: AVX, AVX2, CMOV
 TEXT ·sumInt64(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), DI
-	MOVQ dsts_len+8(FP), R8
-	LEAQ (DI)(R8*8), R8
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), R9
-	LEAQ (SI)(R9*8), R9
-	MOVQ off+48(FP), AX
-	MOVQ end+56(FP), BX
-	JMP  by128Test
+	MOVQ   dsts_base+0(FP), DI
+	MOVQ   dsts_len+8(FP), R8
+	IMUL3Q $0x08, R8, R8
+	ADDQ   DI, R8
+	MOVQ   srcs_base+24(FP), SI
+	MOVQ   srcs_len+32(FP), R9
+	IMUL3Q $0x08, R9, R9
+	ADDQ   SI, R9
+	MOVQ   off+48(FP), AX
+	MOVQ   end+56(FP), BX
+	JMP    by128Test
 
 by128:
 	MOVQ    SI, CX
@@ -3281,10 +3321,12 @@ partTest:
 TEXT ·productInt8(SB), NOSPLIT, $0-72
 	MOVQ         dsts_base+0(FP), DI
 	MOVQ         dsts_len+8(FP), R8
-	LEAQ         (DI)(R8*8), R8
+	IMUL3Q       $0x08, R8, R8
+	ADDQ         DI, R8
 	MOVQ         srcs_base+24(FP), SI
 	MOVQ         srcs_len+32(FP), R9
-	LEAQ         (SI)(R9*8), R9
+	IMUL3Q       $0x08, R9, R9
+	ADDQ         SI, R9
 	MOVQ         off+48(FP), AX
 	MOVQ         end+56(FP), BX
 	MOVQ         $0x00ff00ff00ff00ff, R12
@@ -3409,15 +3451,17 @@ partTest:
 // func productInt16(dsts []*byte, srcs []*byte, off int, end int, by int)
 // Requires: AVX, AVX2, CMOV
 TEXT ·productInt16(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), DI
-	MOVQ dsts_len+8(FP), R8
-	LEAQ (DI)(R8*8), R8
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), R9
-	LEAQ (SI)(R9*8), R9
-	MOVQ off+48(FP), AX
-	MOVQ end+56(FP), BX
-	JMP  by128Test
+	MOVQ   dsts_base+0(FP), DI
+	MOVQ   dsts_len+8(FP), R8
+	IMUL3Q $0x08, R8, R8
+	ADDQ   DI, R8
+	MOVQ   srcs_base+24(FP), SI
+	MOVQ   srcs_len+32(FP), R9
+	IMUL3Q $0x08, R9, R9
+	ADDQ   SI, R9
+	MOVQ   off+48(FP), AX
+	MOVQ   end+56(FP), BX
+	JMP    by128Test
 
 by128:
 	MOVQ    SI, CX
@@ -3507,15 +3551,17 @@ partTest:
 // func productInt32(dsts []*byte, srcs []*byte, off int, end int, by int)
 // Requires: AVX, AVX2, CMOV
 TEXT ·productInt32(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), DI
-	MOVQ dsts_len+8(FP), R8
-	LEAQ (DI)(R8*8), R8
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), R9
-	LEAQ (SI)(R9*8), R9
-	MOVQ off+48(FP), AX
-	MOVQ end+56(FP), BX
-	JMP  by128Test
+	MOVQ   dsts_base+0(FP), DI
+	MOVQ   dsts_len+8(FP), R8
+	IMUL3Q $0x08, R8, R8
+	ADDQ   DI, R8
+	MOVQ   srcs_base+24(FP), SI
+	MOVQ   srcs_len+32(FP), R9
+	IMUL3Q $0x08, R9, R9
+	ADDQ   SI, R9
+	MOVQ   off+48(FP), AX
+	MOVQ   end+56(FP), BX
+	JMP    by128Test
 
 by128:
 	MOVQ    SI, CX
@@ -3605,15 +3651,17 @@ partTest:
 // func productInt64(dsts []*byte, srcs []*byte, off int, end int, by int)
 // Requires: AVX, AVX2, CMOV
 TEXT ·productInt64(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), DI
-	MOVQ dsts_len+8(FP), R8
-	LEAQ (DI)(R8*8), R8
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), R9
-	LEAQ (SI)(R9*8), R9
-	MOVQ off+48(FP), AX
-	MOVQ end+56(FP), BX
-	JMP  by128Test
+	MOVQ   dsts_base+0(FP), DI
+	MOVQ   dsts_len+8(FP), R8
+	IMUL3Q $0x08, R8, R8
+	ADDQ   DI, R8
+	MOVQ   srcs_base+24(FP), SI
+	MOVQ   srcs_len+32(FP), R9
+	IMUL3Q $0x08, R9, R9
+	ADDQ   SI, R9
+	MOVQ   off+48(FP), AX
+	MOVQ   end+56(FP), BX
+	JMP    by128Test
 
 by128:
 	MOVQ    SI, CX
@@ -3742,15 +3790,17 @@ partTest:
 // func minInt8(dsts []*byte, srcs []*byte, off int, end int, by int)
 // Requires: AVX, AVX2, CMOV
 TEXT ·minInt8(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), DI
-	MOVQ dsts_len+8(FP), R8
-	LEAQ (DI)(R8*8), R8
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), R9
-	LEAQ (SI)(R9*8), R9
-	MOVQ off+48(FP), AX
-	MOVQ end+56(FP), BX
-	JMP  by128Test
+	MOVQ   dsts_base+0(FP), DI
+	MOVQ   dsts_len+8(FP), R8
+	IMUL3Q $0x08, R8, R8
+	ADDQ   DI, R8
+	MOVQ   srcs_base+24(FP), SI
+	MOVQ   srcs_len+32(FP), R9
+	IMUL3Q $0x08, R9, R9
+	ADDQ   SI, R9
+	MOVQ   off+48(FP), AX
+	MOVQ   end+56(FP), BX
+	JMP    by128Test
 
 by128:
 	MOVQ    SI, CX
@@ -3840,15 +3890,17 @@ partTest:
 // func maxInt8(dsts []*byte, srcs []*byte, off int, end int, by int)
 // Requires: AVX, AVX2, CMOV
 TEXT ·maxInt8(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), DI
-	MOVQ dsts_len+8(FP), R8
-	LEAQ (DI)(R8*8), R8
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), R9
-	LEAQ (SI)(R9*8), R9
-	MOVQ off+48(FP), AX
-	MOVQ end+56(FP), BX
-	JMP  by128Test
+	MOVQ   dsts_base+0(FP), DI
+	MOVQ   dsts_len+8(FP), R8
+	IMUL3Q $0x08, R8, R8
+	ADDQ   DI, R8
+	MOVQ   srcs_base+24(FP), SI
+	MOVQ   srcs_len+32(FP), R9
+	IMUL3Q $0x08, R9, R9
+	ADDQ   SI, R9
+	MOVQ   off+48(FP), AX
+	MOVQ   end+56(FP), BX
+	JMP    by128Test
 
 by128:
 	MOVQ    SI, CX
@@ -3938,15 +3990,17 @@ partTest:
 // func minInt16(dsts []*byte, srcs []*byte, off int, end int, by int)
 // Requires: AVX, AVX2, CMOV
 TEXT ·minInt16(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), DI
-	MOVQ dsts_len+8(FP), R8
-	LEAQ (DI)(R8*8), R8
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), R9
-	LEAQ (SI)(R9*8), R9
-	MOVQ off+48(FP), AX
-	MOVQ end+56(FP), BX
-	JMP  by128Test
+	MOVQ   dsts_base+0(FP), DI
+	MOVQ   dsts_len+8(FP), R8
+	IMUL3Q $0x08, R8, R8
+	ADDQ   DI, R8
+	MOVQ   srcs_base+24(FP), SI
+	MOVQ   srcs_len+32(FP), R9
+	IMUL3Q $0x08, R9, R9
+	ADDQ   SI, R9
+	MOVQ   off+48(FP), AX
+	MOVQ   end+56(FP), BX
+	JMP    by128Test
 
 by128:
 	MOVQ    SI, CX
@@ -4036,15 +4090,17 @@ partTest:
 // func maxInt16(dsts []*byte, srcs []*byte, off int, end int, by int)
 // Requires: AVX, AVX2, CMOV
 TEXT ·maxInt16(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), DI
-	MOVQ dsts_len+8(FP), R8
-	LEAQ (DI)(R8*8), R8
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), R9
-	LEAQ (SI)(R9*8), R9
-	MOVQ off+48(FP), AX
-	MOVQ end+56(FP), BX
-	JMP  by128Test
+	MOVQ   dsts_base+0(FP), DI
+	MOVQ   dsts_len+8(FP), R8
+	IMUL3Q $0x08, R8, R8
+	ADDQ   DI, R8
+	MOVQ   srcs_base+24(FP), SI
+	MOVQ   srcs_len+32(FP), R9
+	IMUL3Q $0x08, R9, R9
+	ADDQ   SI, R9
+	MOVQ   off+48(FP), AX
+	MOVQ   end+56(FP), BX
+	JMP    by128Test
 
 by128:
 	MOVQ    SI, CX
@@ -4134,15 +4190,17 @@ partTest:
 // func minInt32(dsts []*byte, srcs []*byte, off int, end int, by int)
 // Requires: AVX, AVX2, CMOV
 TEXT ·minInt32(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), DI
-	MOVQ dsts_len+8(FP), R8
-	LEAQ (DI)(R8*8), R8
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), R9
-	LEAQ (SI)(R9*8), R9
-	MOVQ off+48(FP), AX
-	MOVQ end+56(FP), BX
-	JMP  by128Test
+	MOVQ   dsts_base+0(FP), DI
+	MOVQ   dsts_len+8(FP), R8
+	IMUL3Q $0x08, R8, R8
+	ADDQ   DI, R8
+	MOVQ   srcs_base+24(FP), SI
+	MOVQ   srcs_len+32(FP), R9
+	IMUL3Q $0x08, R9, R9
+	ADDQ   SI, R9
+	MOVQ   off+48(FP), AX
+	MOVQ   end+56(FP), BX
+	JMP    by128Test
 
 by128:
 	MOVQ    SI, CX
@@ -4232,15 +4290,17 @@ partTest:
 // func maxInt32(dsts []*byte, srcs []*byte, off int, end int, by int)
 // Requires: AVX, AVX2, CMOV
 TEXT ·maxInt32(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), DI
-	MOVQ dsts_len+8(FP), R8
-	LEAQ (DI)(R8*8), R8
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), R9
-	LEAQ (SI)(R9*8), R9
-	MOVQ off+48(FP), AX
-	MOVQ end+56(FP), BX
-	JMP  by128Test
+	MOVQ   dsts_base+0(FP), DI
+	MOVQ   dsts_len+8(FP), R8
+	IMUL3Q $0x08, R8, R8
+	ADDQ   DI, R8
+	MOVQ   srcs_base+24(FP), SI
+	MOVQ   srcs_len+32(FP), R9
+	IMUL3Q $0x08, R9, R9
+	ADDQ   SI, R9
+	MOVQ   off+48(FP), AX
+	MOVQ   end+56(FP), BX
+	JMP    by128Test
 
 by128:
 	MOVQ    SI, CX
@@ -4330,15 +4390,17 @@ partTest:
 // func minInt64(dsts []*byte, srcs []*byte, off int, end int, by int)
 // Requires: AVX, AVX2, CMOV
 TEXT ·minInt64(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), DI
-	MOVQ dsts_len+8(FP), R8
-	LEAQ (DI)(R8*8), R8
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), R9
-	LEAQ (SI)(R9*8), R9
-	MOVQ off+48(FP), AX
-	MOVQ end+56(FP), BX
-	JMP  by128Test
+	MOVQ   dsts_base+0(FP), DI
+	MOVQ   dsts_len+8(FP), R8
+	IMUL3Q $0x08, R8, R8
+	ADDQ   DI, R8
+	MOVQ   srcs_base+24(FP), SI
+	MOVQ   srcs_len+32(FP), R9
+	IMUL3Q $0x08, R9, R9
+	ADDQ   SI, R9
+	MOVQ   off+48(FP), AX
+	MOVQ   end+56(FP), BX
+	JMP    by128Test
 
 by128:
 	MOVQ    SI, CX
@@ -4437,15 +4499,17 @@ partTest:
 // func maxInt64(dsts []*byte, srcs []*byte, off int, end int, by int)
 // Requires: AVX, AVX2, CMOV
 TEXT ·maxInt64(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), DI
-	MOVQ dsts_len+8(FP), R8
-	LEAQ (DI)(R8*8), R8
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), R9
-	LEAQ (SI)(R9*8), R9
-	MOVQ off+48(FP), AX
-	MOVQ end+56(FP), BX
-	JMP  by128Test
+	MOVQ   dsts_base+0(FP), DI
+	MOVQ   dsts_len+8(FP), R8
+	IMUL3Q $0x08, R8, R8
+	ADDQ   DI, R8
+	MOVQ   srcs_base+24(FP), SI
+	MOVQ   srcs_len+32(FP), R9
+	IMUL3Q $0x08, R9, R9
+	ADDQ   SI, R9
+	MOVQ   off+48(FP), AX
+	MOVQ   end+56(FP), BX
+	JMP    by128Test
 
 by128:
 	MOVQ    SI, CX
@@ -4544,15 +4608,17 @@ partTest:
 // func minUint8(dsts []*byte, srcs []*byte, off int, end int, by int)
 // Requires: AVX, AVX2, CMOV
 TEXT ·minUint8(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), DI
-	MOVQ dsts_len+8(FP), R8
-	LEAQ (DI)(R8*8), R8
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), R9
-	LEAQ (SI)(R9*8), R9
-	MOVQ off+48(FP), AX
-	MOVQ end+56(FP), BX
-	JMP  by128Test
+	MOVQ   dsts_base+0(FP), DI
+	MOVQ   dsts_len+8(FP), R8
+	IMUL3Q $0x08, R8, R8
+	ADDQ   DI, R8
+	MOVQ   srcs_base+24(FP), SI
+	MOVQ   srcs_len+32(FP), R9
+	IMUL3Q $0x08, R9, R9
+	ADDQ   SI, R9
+	MOVQ   off+48(FP), AX
+	MOVQ   end+56(FP), BX
+	JMP    by128Test
 
 by128:
 	MOVQ    SI, CX
@@ -4642,15 +4708,17 @@ partTest:
 // func maxUint8(dsts []*byte, srcs []*byte, off int, end int, by int)
 // Requires: AVX, AVX2, CMOV
 TEXT ·maxUint8(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), DI
-	MOVQ dsts_len+8(FP), R8
-	LEAQ (DI)(R8*8), R8
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), R9
-	LEAQ (SI)(R9*8), R9
-	MOVQ off+48(FP), AX
-	MOVQ end+56(FP), BX
-	JMP  by128Test
+	MOVQ   dsts_base+0(FP), DI
+	MOVQ   dsts_len+8(FP), R8
+	IMUL3Q $0x08, R8, R8
+	ADDQ   DI, R8
+	MOVQ   srcs_base+24(FP), SI
+	MOVQ   srcs_len+32(FP), R9
+	IMUL3Q $0x08, R9, R9
+	ADDQ   SI, R9
+	MOVQ   off+48(FP), AX
+	MOVQ   end+56(FP), BX
+	JMP    by128Test
 
 by128:
 	MOVQ    SI, CX
@@ -4740,15 +4808,17 @@ partTest:
 // func minUint16(dsts []*byte, srcs []*byte, off int, end int, by int)
 // Requires: AVX, AVX2, CMOV
 TEXT ·minUint16(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), DI
-	MOVQ dsts_len+8(FP), R8
-	LEAQ (DI)(R8*8), R8
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), R9
-	LEAQ (SI)(R9*8), R9
-	MOVQ off+48(FP), AX
-	MOVQ end+56(FP), BX
-	JMP  by128Test
+	MOVQ   dsts_base+0(FP), DI
+	MOVQ   dsts_len+8(FP), R8
+	IMUL3Q $0x08, R8, R8
+	ADDQ   DI, R8
+	MOVQ   srcs_base+24(FP), SI
+	MOVQ   srcs_len+32(FP), R9
+	IMUL3Q $0x08, R9, R9
+	ADDQ   SI, R9
+	MOVQ   off+48(FP), AX
+	MOVQ   end+56(FP), BX
+	JMP    by128Test
 
 by128:
 	MOVQ    SI, CX
@@ -4838,15 +4908,17 @@ partTest:
 // func maxUint16(dsts []*byte, srcs []*byte, off int, end int, by int)
 // Requires: AVX, AVX2, CMOV
 TEXT ·maxUint16(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), DI
-	MOVQ dsts_len+8(FP), R8
-	LEAQ (DI)(R8*8), R8
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), R9
-	LEAQ (SI)(R9*8), R9
-	MOVQ off+48(FP), AX
-	MOVQ end+56(FP), BX
-	JMP  by128Test
+	MOVQ   dsts_base+0(FP), DI
+	MOVQ   dsts_len+8(FP), R8
+	IMUL3Q $0x08, R8, R8
+	ADDQ   DI, R8
+	MOVQ   srcs_base+24(FP), SI
+	MOVQ   srcs_len+32(FP), R9
+	IMUL3Q $0x08, R9, R9
+	ADDQ   SI, R9
+	MOVQ   off+48(FP), AX
+	MOVQ   end+56(FP), BX
+	JMP    by128Test
 
 by128:
 	MOVQ    SI, CX
@@ -4936,15 +5008,17 @@ partTest:
 // func minUint32(dsts []*byte, srcs []*byte, off int, end int, by int)
 // Requires: AVX, AVX2, CMOV
 TEXT ·minUint32(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), DI
-	MOVQ dsts_len+8(FP), R8
-	LEAQ (DI)(R8*8), R8
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), R9
-	LEAQ (SI)(R9*8), R9
-	MOVQ off+48(FP), AX
-	MOVQ end+56(FP), BX
-	JMP  by128Test
+	MOVQ   dsts_base+0(FP), DI
+	MOVQ   dsts_len+8(FP), R8
+	IMUL3Q $0x08, R8, R8
+	ADDQ   DI, R8
+	MOVQ   srcs_base+24(FP), SI
+	MOVQ   srcs_len+32(FP), R9
+	IMUL3Q $0x08, R9, R9
+	ADDQ   SI, R9
+	MOVQ   off+48(FP), AX
+	MOVQ   end+56(FP), BX
+	JMP    by128Test
 
 by128:
 	MOVQ    SI, CX
@@ -5034,15 +5108,17 @@ partTest:
 // func maxUint32(dsts []*byte, srcs []*byte, off int, end int, by int)
 // Requires: AVX, AVX2, CMOV
 TEXT ·maxUint32(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), DI
-	MOVQ dsts_len+8(FP), R8
-	LEAQ (DI)(R8*8), R8
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), R9
-	LEAQ (SI)(R9*8), R9
-	MOVQ off+48(FP), AX
-	MOVQ end+56(FP), BX
-	JMP  by128Test
+	MOVQ   dsts_base+0(FP), DI
+	MOVQ   dsts_len+8(FP), R8
+	IMUL3Q $0x08, R8, R8
+	ADDQ   DI, R8
+	MOVQ   srcs_base+24(FP), SI
+	MOVQ   srcs_len+32(FP), R9
+	IMUL3Q $0x08, R9, R9
+	ADDQ   SI, R9
+	MOVQ   off+48(FP), AX
+	MOVQ   end+56(FP), BX
+	JMP    by128Test
 
 by128:
 	MOVQ    SI, CX
@@ -5134,10 +5210,12 @@ partTest:
 TEXT ·minUint64(SB), NOSPLIT, $0-72
 	MOVQ         dsts_base+0(FP), DI
 	MOVQ         dsts_len+8(FP), R8
-	LEAQ         (DI)(R8*8), R8
+	IMUL3Q       $0x08, R8, R8
+	ADDQ         DI, R8
 	MOVQ         srcs_base+24(FP), SI
 	MOVQ         srcs_len+32(FP), R9
-	LEAQ         (SI)(R9*8), R9
+	IMUL3Q       $0x08, R9, R9
+	ADDQ         SI, R9
 	MOVQ         off+48(FP), AX
 	MOVQ         end+56(FP), BX
 	MOVQ         $0x8000000000000000, R12
@@ -5254,10 +5332,12 @@ partTest:
 TEXT ·maxUint64(SB), NOSPLIT, $0-72
 	MOVQ         dsts_base+0(FP), DI
 	MOVQ         dsts_len+8(FP), R8
-	LEAQ         (DI)(R8*8), R8
+	IMUL3Q       $0x08, R8, R8
+	ADDQ         DI, R8
 	MOVQ         srcs_base+24(FP), SI
 	MOVQ         srcs_len+32(FP), R9
-	LEAQ         (SI)(R9*8), R9
+	IMUL3Q       $0x08, R9, R9
+	ADDQ         SI, R9
 	MOVQ         off+48(FP), AX
 	MOVQ         end+56(FP), BX
 	MOVQ         $0x8000000000000000, R12
@@ -5372,15 +5452,17 @@ partTest:
 // func andBits(dsts []*byte, srcs []*byte, off int, end int, by int)
 // Requires: AVX, AVX2, CMOV
 TEXT ·andBits(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), DI
-	MOVQ dsts_len+8(FP), R8
-	LEAQ (DI)(R8*8), R8
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), R9
-	LEAQ (SI)(R9*8), R9
-	MOVQ off+48(FP), AX
-	MOVQ end+56(FP), BX
-	JMP  by128Test
+	MOVQ   dsts_base+0(FP), DI
+	MOVQ   dsts_len+8(FP), R8
+	IMUL3Q $0x08, R8, R8
+	ADDQ   DI, R8
+	MOVQ   srcs_base+24(FP), SI
+	MOVQ   srcs_len+32(FP), R9
+	IMUL3Q $0x08, R9, R9
+	ADDQ   SI, R9
+	MOVQ   off+48(FP), AX
+	MOVQ   end+56(FP), BX
+	JMP    by128Test
 
 by128:
 	MOVQ    SI, CX
@@ -5470,15 +5552,17 @@ partTest:
 // func orBits(dsts []*byte, srcs []*byte, off int, end int, by int)
 // Requires: AVX, AVX2, CMOV
 TEXT ·orBits(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), DI
-	MOVQ dsts_len+8(FP), R8
-	LEAQ (DI)(R8*8), R8
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), R9
-	LEAQ (SI)(R9*8), R9
-	MOVQ off+48(FP), AX
-	MOVQ end+56(FP), BX
-	JMP  by128Test
+	MOVQ   dsts_base+0(FP), DI
+	MOVQ   dsts_len+8(FP), R8
+	IMUL3Q $0x08, R8, R8
+	ADDQ   DI, R8
+	MOVQ   srcs_base+24(FP), SI
+	MOVQ   srcs_len+32(FP), R9
+	IMUL3Q $0x08, R9, R9
+	ADDQ   SI, R9
+	MOVQ   off+48(FP), AX
+	MOVQ   end+56(FP), BX
+	JMP    by128Test
 
 by128:
 	MOVQ    SI, CX
@@ -5568,15 +5652,17 @@ partTest:
 // func xorBits(dsts []*byte, srcs []*byte, off int, end int, by int)
 // Requires: AVX, AVX2, CMOV
 TEXT ·xorBits(SB), NOSPLIT, $0-72
-	MOVQ dsts_base+0(FP), DI
-	MOVQ dsts_len+8(FP), R8
-	LEAQ (DI)(R8*8), R8
-	MOVQ srcs_base+24(FP), SI
-	MOVQ srcs_len+32(FP), R9
-	LEAQ (SI)(R9*8), R9
-	MOVQ off+48(FP), AX
-	MOVQ end+56(FP), BX
-	JMP  by128Test
+	MOVQ   dsts_base+0(FP), DI
+	MOVQ   dsts_len+8(FP), R8
+	IMUL3Q $0x08, R8, R8
+	ADDQ   DI, R8
+	MOVQ   srcs_base+24(FP), SI
+	MOVQ   srcs_len+32(FP), R9
+	IMUL3Q $0x08, R9, R9
+	ADDQ   SI, R9
+	MOVQ   off+48(FP), AX
+	MOVQ   end+56(FP), BX
+	JMP    by128Test
 
 by128:
 	MOVQ    SI, CX
@@ -5660,6 +5746,774 @@ partTest:
 	MOVQ BX, R11
 	SUBQ AX, R11
 	JG   part
+	VZEROUPPER
+	RET
+
+// func sumFloat16Woven(dsts []*byte, srcs []*byte, off int, end int, by int, copies []struct{dst *byte; src *byte}, span int)
+// Requires: AVX, AVX2, F16C
+TEXT ·sumFloat16Woven(SB), NOSPLIT, $0-104
+	MOVQ         dsts_base+0(FP), DI
+	MOVQ         dsts_len+8(FP), R8
+	IMUL3Q       $0x08, R8, R8
+	ADDQ         DI, R8
+	MOVQ         srcs_base+24(FP), SI
+	MOVQ         srcs_len+32(FP), R9
+	IMUL3Q       $0x08, R9, R9
+	ADDQ         SI, R9
+	MOVQ         off+48(FP), AX
+	MOVQ         end+56(FP), BX
+	MOVQ         $0x7fff7fff7fff7fff, R12
+	VMOVQ        R12, X11
+	VPBROADCASTQ X11, Y11
+	MOVQ         $0x7c007c007c007c00, R12
+	VMOVQ        R12, X12
+	VPBROADCASTQ X12, Y12
+	MOVQ         by+64(FP), R10
+	VPXOR        X15, X15, X15
+	VCVTSI2SSQ   R10, X15, X15
+	CMPQ         R10, $0x01
+	JEQ          scaleReady
+	LEAQ         -1(R10), R12
+	TESTQ        R10, R12
+	JNE          scaleReady
+	MOVQ         $0x00000001, R12
+	VCVTSI2SSQ   R12, X15, X8
+	VDIVSS       X15, X8, X15
+
+scaleReady:
+	VBROADCASTSS X15, Y15
+	MOVQ         copies_base+72(FP), R13
+	MOVQ         copies_len+80(FP), R15
+	IMUL3Q       $0x10, R15, R15
+	ADDQ         R13, R15
+	MOVQ         AX, R11
+
+loop:
+	MOVQ      SI, CX
+	MOVQ      (CX), DX
+	ADDQ      AX, DX
+	ADDQ      $0x08, CX
+	VCVTPH2PS (DX), Y0
+	VCVTPH2PS 16(DX), Y4
+	VCVTPH2PS 32(DX), Y1
+	VCVTPH2PS 48(DX), Y5
+	VCVTPH2PS 64(DX), Y2
+	VCVTPH2PS 80(DX), Y6
+	VCVTPH2PS 96(DX), Y3
+	VCVTPH2PS 112(DX), Y7
+	CMPQ      CX, R9
+	JEQ       loopFinish
+
+loopFold:
+	MOVQ      (CX), DX
+	ADDQ      AX, DX
+	ADDQ      $0x08, CX
+	VCVTPH2PS (DX), Y8
+	VADDPS    Y8, Y0, Y0
+	VCVTPH2PS 16(DX), Y8
+	VADDPS    Y8, Y4, Y4
+	VCVTPH2PS 32(DX), Y8
+	VADDPS    Y8, Y1, Y1
+	VCVTPH2PS 48(DX), Y8
+	VADDPS    Y8, Y5, Y5
+	VCVTPH2PS 64(DX), Y8
+	VADDPS    Y8, Y2, Y2
+	VCVTPH2PS 80(DX), Y8
+	VADDPS    Y8, Y6, Y6
+	VCVTPH2PS 96(DX), Y8
+	VADDPS    Y8, Y3, Y3
+	VCVTPH2PS 112(DX), Y8
+	VADDPS    Y8, Y7, Y7
+	CMPQ      CX, R9
+	JNE       loopFold
+
+loopFinish:
+	CMPQ   R10, $0x01
+	JEQ    loopRound
+	LEAQ   -1(R10), R12
+	TESTQ  R10, R12
+	JNE    loopDivide
+	VMULPS Y15, Y0, Y0
+	VMULPS Y15, Y4, Y4
+	VMULPS Y15, Y1, Y1
+	VMULPS Y15, Y5, Y5
+	VMULPS Y15, Y2, Y2
+	VMULPS Y15, Y6, Y6
+	VMULPS Y15, Y3, Y3
+	VMULPS Y15, Y7, Y7
+	JMP    loopRound
+
+loopDivide:
+	VDIVPS Y15, Y0, Y0
+	VDIVPS Y15, Y4, Y4
+	VDIVPS Y15, Y1, Y1
+	VDIVPS Y15, Y5, Y5
+	VDIVPS Y15, Y2, Y2
+	VDIVPS Y15, Y6, Y6
+	VDIVPS Y15, Y3, Y3
+	VDIVPS Y15, Y7, Y7
+
+loopRound:
+	VCVTPS2PH   $0x00, Y0, X0
+	VCVTPS2PH   $0x00, Y4, X4
+	VINSERTI128 $0x01, X4, Y0, Y0
+	VPAND       Y11, Y0, Y8
+	VPCMPGTW    Y12, Y8, Y8
+	VPOR        Y8, Y0, Y0
+	VCVTPS2PH   $0x00, Y1, X1
+	VCVTPS2PH   $0x00, Y5, X5
+	VINSERTI128 $0x01, X5, Y1, Y1
+	VPAND       Y11, Y1, Y8
+	VPCMPGTW    Y12, Y8, Y8
+	VPOR        Y8, Y1, Y1
+	VCVTPS2PH   $0x00, Y2, X2
+	VCVTPS2PH   $0x00, Y6, X6
+	VINSERTI128 $0x01, X6, Y2, Y2
+	VPAND       Y11, Y2, Y8
+	VPCMPGTW    Y12, Y8, Y8
+	VPOR        Y8, Y2, Y2
+	VCVTPS2PH   $0x00, Y3, X3
+	VCVTPS2PH   $0x00, Y7, X7
+	VINSERTI128 $0x01, X7, Y3, Y3
+	VPAND       Y11, Y3, Y8
+	VPCMPGTW    Y12, Y8, Y8
+	VPOR        Y8, Y3, Y3
+	MOVQ        DI, CX
+
+loopStore:
+	MOVQ    (CX), DX
+	ADDQ    AX, DX
+	ADDQ    $0x08, CX
+	VMOVDQU Y0, (DX)
+	VMOVDQU Y1, 32(DX)
+	VMOVDQU Y2, 64(DX)
+	VMOVDQU Y3, 96(DX)
+	CMPQ    CX, R8
+	JNE     loopStore
+	MOVQ    R13, CX
+	JMP     copyTest
+
+copy:
+	MOVQ    8(CX), DX
+	ADDQ    AX, DX
+	VMOVDQU (DX), Y0
+	VMOVDQU 32(DX), Y1
+	VMOVDQU 64(DX), Y2
+	VMOVDQU 96(DX), Y3
+	MOVQ    (CX), DX
+	ADDQ    AX, DX
+	VMOVDQU Y0, (DX)
+	VMOVDQU Y1, 32(DX)
+	VMOVDQU Y2, 64(DX)
+	VMOVDQU Y3, 96(DX)
+	ADDQ    $0x10, CX
+
+copyTest:
+	CMPQ CX, R15
+	JNE  copy
+	MOVQ span+96(FP), R12
+	ADDQ R12, AX
+	CMPQ AX, BX
+	JL   loop
+	ADDQ $0x00000080, R11
+	MOVQ off+48(FP), AX
+	ADDQ AX, R12
+	MOVQ R11, AX
+	CMPQ R11, R12
+	JL   loop
+	VZEROUPPER
+	RET
+
+// func sumBFloat16Woven(dsts []*byte, srcs []*byte, off int, end int, by int, copies []struct{dst *byte; src *byte}, span int)
+// Requires: AVX, AVX2
+TEXT ·sumBFloat16Woven(SB), NOSPLIT, $0-104
+	MOVQ         dsts_base+0(FP), DI
+	MOVQ         dsts_len+8(FP), R8
+	IMUL3Q       $0x08, R8, R8
+	ADDQ         DI, R8
+	MOVQ         srcs_base+24(FP), SI
+	MOVQ         srcs_len+32(FP), R9
+	IMUL3Q       $0x08, R9, R9
+	ADDQ         SI, R9
+	MOVQ         off+48(FP), AX
+	MOVQ         end+56(FP), BX
+	MOVQ         $0x7fff7fff7fff7fff, R12
+	VMOVQ        R12, X11
+	VPBROADCASTQ X11, Y11
+	MOVQ         $0x7f807f807f807f80, R12
+	VMOVQ        R12, X12
+	VPBROADCASTQ X12, Y12
+	MOVQ         $0xffff0000ffff0000, R12
+	VMOVQ        R12, X13
+	VPBROADCASTQ X13, Y13
+	MOVQ         $0x0001000100010001, R12
+	VMOVQ        R12, X14
+	VPBROADCASTQ X14, Y14
+	MOVQ         by+64(FP), R10
+	VPXOR        X15, X15, X15
+	VCVTSI2SSQ   R10, X15, X15
+	CMPQ         R10, $0x01
+	JEQ          scaleReady
+	LEAQ         -1(R10), R12
+	TESTQ        R10, R12
+	JNE          scaleReady
+	MOVQ         $0x00000001, R12
+	VCVTSI2SSQ   R12, X15, X8
+	VDIVSS       X15, X8, X15
+
+scaleReady:
+	VBROADCASTSS X15, Y15
+	MOVQ         copies_base+72(FP), R13
+	MOVQ         copies_len+80(FP), R15
+	IMUL3Q       $0x10, R15, R15
+	ADDQ         R13, R15
+	MOVQ         AX, R11
+
+loop:
+	MOVQ    SI, CX
+	MOVQ    (CX), DX
+	ADDQ    AX, DX
+	ADDQ    $0x08, CX
+	VMOVDQU (DX), Y10
+	VPSLLD  $0x10, Y10, Y0
+	VPAND   Y13, Y10, Y4
+	VMOVDQU 32(DX), Y10
+	VPSLLD  $0x10, Y10, Y1
+	VPAND   Y13, Y10, Y5
+	VMOVDQU 64(DX), Y10
+	VPSLLD  $0x10, Y10, Y2
+	VPAND   Y13, Y10, Y6
+	VMOVDQU 96(DX), Y10
+	VPSLLD  $0x10, Y10, Y3
+	VPAND   Y13, Y10, Y7
+	CMPQ    CX, R9
+	JEQ     loopFinish
+
+loopFold:
+	MOVQ    (CX), DX
+	ADDQ    AX, DX
+	ADDQ    $0x08, CX
+	VMOVDQU (DX), Y10
+	VPSLLD  $0x10, Y10, Y8
+	VADDPS  Y8, Y0, Y0
+	VPAND   Y13, Y10, Y8
+	VADDPS  Y8, Y4, Y4
+	VMOVDQU 32(DX), Y10
+	VPSLLD  $0x10, Y10, Y8
+	VADDPS  Y8, Y1, Y1
+	VPAND   Y13, Y10, Y8
+	VADDPS  Y8, Y5, Y5
+	VMOVDQU 64(DX), Y10
+	VPSLLD  $0x10, Y10, Y8
+	VADDPS  Y8, Y2, Y2
+	VPAND   Y13, Y10, Y8
+	VADDPS  Y8, Y6, Y6
+	VMOVDQU 96(DX), Y10
+	VPSLLD  $0x10, Y10, Y8
+	VADDPS  Y8, Y3, Y3
+	VPAND   Y13, Y10, Y8
+	VADDPS  Y8, Y7, Y7
+	CMPQ    CX, R9
+	JNE     loopFold
+
+loopFinish:
+	CMPQ   R10, $0x01
+	JEQ    loopRound
+	LEAQ   -1(R10), R12
+	TESTQ  R10, R12
+	JNE    loopDivide
+	VMULPS Y15, Y0, Y0
+	VMULPS Y15, Y4, Y4
+	VMULPS Y15, Y1, Y1
+	VMULPS Y15, Y5, Y5
+	VMULPS Y15, Y2, Y2
+	VMULPS Y15, Y6, Y6
+	VMULPS Y15, Y3, Y3
+	VMULPS Y15, Y7, Y7
+	JMP    loopRound
+
+loopDivide:
+	VDIVPS Y15, Y0, Y0
+	VDIVPS Y15, Y4, Y4
+	VDIVPS Y15, Y1, Y1
+	VDIVPS Y15, Y5, Y5
+	VDIVPS Y15, Y2, Y2
+	VDIVPS Y15, Y6, Y6
+	VDIVPS Y15, Y3, Y3
+	VDIVPS Y15, Y7, Y7
+
+loopRound:
+	VPSLLD   $0x10, Y4, Y9
+	VPBLENDW $0xaa, Y9, Y0, Y9
+	VPSRLD   $0x10, Y0, Y0
+	VPBLENDW $0xaa, Y4, Y0, Y0
+	VPAND    Y11, Y0, Y8
+	VPCMPGTW Y12, Y8, Y8
+	VPANDN   Y14, Y0, Y4
+	VPSUBUSW Y4, Y9, Y9
+	VPSRLW   $0x0f, Y9, Y9
+	VPADDW   Y9, Y0, Y0
+	VPOR     Y8, Y0, Y0
+	VPSLLD   $0x10, Y5, Y9
+	VPBLENDW $0xaa, Y9, Y1, Y9
+	VPSRLD   $0x10, Y1, Y1
+	VPBLENDW $0xaa, Y5, Y1, Y1
+	VPAND    Y11, Y1, Y8
+	VPCMPGTW Y12, Y8, Y8
+	VPANDN   Y14, Y1, Y5
+	VPSUBUSW Y5, Y9, Y9
+	VPSRLW   $0x0f, Y9, Y9
+	VPADDW   Y9, Y1, Y1
+	VPOR     Y8, Y1, Y1
+	VPSLLD   $0x10, Y6, Y9
+	VPBLENDW $0xaa, Y9, Y2, Y9
+	VPSRLD   $0x10, Y2, Y2
+	VPBLENDW $0xaa, Y6, Y2, Y2
+	VPAND    Y11, Y2, Y8
+	VPCMPGTW Y12, Y8, Y8
+	VPANDN   Y14, Y2, Y6
+	VPSUBUSW Y6, Y9, Y9
+	VPSRLW   $0x0f, Y9, Y9
+	VPADDW   Y9, Y2, Y2
+	VPOR     Y8, Y2, Y2
+	VPSLLD   $0x10, Y7, Y9
+	VPBLENDW $0xaa, Y9, Y3, Y9
+	VPSRLD   $0x10, Y3, Y3
+	VPBLENDW $0xaa, Y7, Y3, Y3
+	VPAND    Y11, Y3, Y8
+	VPCMPGTW Y12, Y8, Y8
+	VPANDN   Y14, Y3, Y7
+	VPSUBUSW Y7, Y9, Y9
+	VPSRLW   $0x0f, Y9, Y9
+	VPADDW   Y9, Y3, Y3
+	VPOR     Y8, Y3, Y3
+	MOVQ     DI, CX
+
+loopStore:
+	MOVQ    (CX), DX
+	ADDQ    AX, DX
+	ADDQ    $0x08, CX
+	VMOVDQU Y0, (DX)
+	VMOVDQU Y1, 32(DX)
+	VMOVDQU Y2, 64(DX)
+	VMOVDQU Y3, 96(DX)
+	CMPQ    CX, R8
+	JNE     loopStore
+	MOVQ    R13, CX
+	JMP     copyTest
+
+copy:
+	MOVQ    8(CX), DX
+	ADDQ    AX, DX
+	VMOVDQU (DX), Y0
+	VMOVDQU 32(DX), Y1
+	VMOVDQU 64(DX), Y2
+	VMOVDQU 96(DX), Y3
+	MOVQ    (CX), DX
+	ADDQ    AX, DX
+	VMOVDQU Y0, (DX)
+	VMOVDQU Y1, 32(DX)
+	VMOVDQU Y2, 64(DX)
+	VMOVDQU Y3, 96(DX)
+	ADDQ    $0x10, CX
+
+copyTest:
+	CMPQ CX, R15
+	JNE  copy
+	MOVQ span+96(FP), R12
+	ADDQ R12, AX
+	CMPQ AX, BX
+	JL   loop
+	ADDQ $0x00000080, R11
+	MOVQ off+48(FP), AX
+	ADDQ AX, R12
+	MOVQ R11, AX
+	CMPQ R11, R12
+	JL   loop
+	VZEROUPPER
+	RET
+
+// func sumFloat32Woven(dsts []*byte, srcs []*byte, off int, end int, by int, copies []struct{dst *byte; src *byte}, span int)
+// Requires: AVX, AVX2
+TEXT ·sumFloat32Woven(SB), NOSPLIT, $0-104
+	MOVQ       dsts_base+0(FP), DI
+	MOVQ       dsts_len+8(FP), R8
+	IMUL3Q     $0x08, R8, R8
+	ADDQ       DI, R8
+	MOVQ       srcs_base+24(FP), SI
+	MOVQ       srcs_len+32(FP), R9
+	IMUL3Q     $0x08, R9, R9
+	ADDQ       SI, R9
+	MOVQ       off+48(FP), AX
+	MOVQ       end+56(FP), BX
+	MOVQ       by+64(FP), R10
+	VPXOR      X15, X15, X15
+	VCVTSI2SSQ R10, X15, X15
+	CMPQ       R10, $0x01
+	JEQ        scaleReady
+	LEAQ       -1(R10), R12
+	TESTQ      R10, R12
+	JNE        scaleReady
+	MOVQ       $0x00000001, R12
+	VCVTSI2SSQ R12, X15, X8
+	VDIVSS     X15, X8, X15
+
+scaleReady:
+	VBROADCASTSS X15, Y15
+	MOVQ         copies_base+72(FP), R13
+	MOVQ         copies_len+80(FP), R15
+	IMUL3Q       $0x10, R15, R15
+	ADDQ         R13, R15
+	MOVQ         AX, R11
+
+loop:
+	MOVQ    SI, CX
+	MOVQ    (CX), DX
+	ADDQ    AX, DX
+	ADDQ    $0x08, CX
+	VMOVDQU (DX), Y0
+	VMOVDQU 32(DX), Y1
+	VMOVDQU 64(DX), Y2
+	VMOVDQU 96(DX), Y3
+	VMOVDQU 128(DX), Y4
+	VMOVDQU 160(DX), Y5
+	VMOVDQU 192(DX), Y6
+	VMOVDQU 224(DX), Y7
+	CMPQ    CX, R9
+	JEQ     loopFinish
+
+loopFold:
+	MOVQ   (CX), DX
+	ADDQ   AX, DX
+	ADDQ   $0x08, CX
+	VADDPS (DX), Y0, Y0
+	VADDPS 32(DX), Y1, Y1
+	VADDPS 64(DX), Y2, Y2
+	VADDPS 96(DX), Y3, Y3
+	VADDPS 128(DX), Y4, Y4
+	VADDPS 160(DX), Y5, Y5
+	VADDPS 192(DX), Y6, Y6
+	VADDPS 224(DX), Y7, Y7
+	CMPQ   CX, R9
+	JNE    loopFold
+
+loopFinish:
+	CMPQ   R10, $0x01
+	JEQ    loopRound
+	LEAQ   -1(R10), R12
+	TESTQ  R10, R12
+	JNE    loopDivide
+	VMULPS Y15, Y0, Y0
+	VMULPS Y15, Y1, Y1
+	VMULPS Y15, Y2, Y2
+	VMULPS Y15, Y3, Y3
+	VMULPS Y15, Y4, Y4
+	VMULPS Y15, Y5, Y5
+	VMULPS Y15, Y6, Y6
+	VMULPS Y15, Y7, Y7
+	JMP    loopRound
+
+loopDivide:
+	VDIVPS Y15, Y0, Y0
+	VDIVPS Y15, Y1, Y1
+	VDIVPS Y15, Y2, Y2
+	VDIVPS Y15, Y3, Y3
+	VDIVPS Y15, Y4, Y4
+	VDIVPS Y15, Y5, Y5
+	VDIVPS Y15, Y6, Y6
+	VDIVPS Y15, Y7, Y7
+
+loopRound:
+	VCMPPS $0x03, Y0, Y0, Y8
+	VORPS  Y8, Y0, Y0
+	VCMPPS $0x03, Y1, Y1, Y8
+	VORPS  Y8, Y1, Y1
+	VCMPPS $0x03, Y2, Y2, Y8
+	VORPS  Y8, Y2, Y2
+	VCMPPS $0x03, Y3, Y3, Y8
+	VORPS  Y8, Y3, Y3
+	VCMPPS $0x03, Y4, Y4, Y8
+	VORPS  Y8, Y4, Y4
+	VCMPPS $0x03, Y5, Y5, Y8
+	VORPS  Y8, Y5, Y5
+	VCMPPS $0x03, Y6, Y6, Y8
+	VORPS  Y8, Y6, Y6
+	VCMPPS $0x03, Y7, Y7, Y8
+	VORPS  Y8, Y7, Y7
+	MOVQ   DI, CX
+
+loopStore:
+	MOVQ    (CX), DX
+	ADDQ    AX, DX
+	ADDQ    $0x08, CX
+	VMOVDQU Y0, (DX)
+	VMOVDQU Y1, 32(DX)
+	VMOVDQU Y2, 64(DX)
+	VMOVDQU Y3, 96(DX)
+	VMOVDQU Y4, 128(DX)
+	VMOVDQU Y5, 160(DX)
+	VMOVDQU Y6, 192(DX)
+	VMOVDQU Y7, 224(DX)
+	CMPQ    CX, R8
+	JNE     loopStore
+	MOVQ    R13, CX
+	JMP     copyTest
+
+copy:
+	MOVQ    8(CX), DX
+	ADDQ    AX, DX
+	VMOVDQU (DX), Y0
+	VMOVDQU 32(DX), Y1
+	VMOVDQU 64(DX), Y2
+	VMOVDQU 96(DX), Y3
+	VMOVDQU 128(DX), Y4
+	VMOVDQU 160(DX), Y5
+	VMOVDQU 192(DX), Y6
+	VMOVDQU 224(DX), Y7
+	MOVQ    (CX), DX
+	ADDQ    AX, DX
+	VMOVDQU Y0, (DX)
+	VMOVDQU Y1, 32(DX)
+	VMOVDQU Y2, 64(DX)
+	VMOVDQU Y3, 96(DX)
+	VMOVDQU Y4, 128(DX)
+	VMOVDQU Y5, 160(DX)
+	VMOVDQU Y6, 192(DX)
+	VMOVDQU Y7, 224(DX)
+	ADDQ    $0x10, CX
+
+copyTest:
+	CMPQ CX, R15
+	JNE  copy
+	MOVQ span+96(FP), R12
+	ADDQ R12, AX
+	CMPQ AX, BX
+	JL   loop
+	ADDQ $0x00000100, R11
+	MOVQ off+48(FP), AX
+	ADDQ AX, R12
+	MOVQ R11, AX
+	CMPQ R11, R12
+	JL   loop
+	VZEROUPPER
+	RET
+
+// func sumFloat64Woven(dsts []*byte, srcs []*byte, off int, end int, by int, copies []struct{dst *byte; src *byte}, span int)
+// Requires: AVX, AVX2
+TEXT ·sumFloat64Woven(SB), NOSPLIT, $0-104
+	MOVQ       dsts_base+0(FP), DI
+	MOVQ       dsts_len+8(FP), R8
+	IMUL3Q     $0x08, R8, R8
+	ADDQ       DI, R8
+	MOVQ       srcs_base+24(FP), SI
+	MOVQ       srcs_len+32(FP), R9
+	IMUL3Q     $0x08, R9, R9
+	ADDQ       SI, R9
+	MOVQ       off+48(FP), AX
+	MOVQ       end+56(FP), BX
+	MOVQ       by+64(FP), R10
+	VPXOR      X15, X15, X15
+	VCVTSI2SDQ R10, X15, X15
+	CMPQ       R10, $0x01
+	JEQ        scaleReady
+	LEAQ       -1(R10), R12
+	TESTQ      R10, R12
+	JNE        scaleReady
+	MOVQ       $0x00000001, R12
+	VCVTSI2SDQ R12, X15, X8
+	VDIVSD     X15, X8, X15
+
+scaleReady:
+	VBROADCASTSD X15, Y15
+	MOVQ         copies_base+72(FP), R13
+	MOVQ         copies_len+80(FP), R15
+	IMUL3Q       $0x10, R15, R15
+	ADDQ         R13, R15
+	MOVQ         AX, R11
+
+loop:
+	MOVQ    SI, CX
+	MOVQ    (CX), DX
+	ADDQ    AX, DX
+	ADDQ    $0x08, CX
+	VMOVDQU (DX), Y0
+	VMOVDQU 32(DX), Y1
+	VMOVDQU 64(DX), Y2
+	VMOVDQU 96(DX), Y3
+	VMOVDQU 128(DX), Y4
+	VMOVDQU 160(DX), Y5
+	VMOVDQU 192(DX), Y6
+	VMOVDQU 224(DX), Y7
+	CMPQ    CX, R9
+	JEQ     loopFinish
+
+loopFold:
+	MOVQ   (CX), DX
+	ADDQ   AX, DX
+	ADDQ   $0x08, CX
+	VADDPD (DX), Y0, Y0
+	VADDPD 32(DX), Y1, Y1
+	VADDPD 64(DX), Y2, Y2
+	VADDPD 96(DX), Y3, Y3
+	VADDPD 128(DX), Y4, Y4
+	VADDPD 160(DX), Y5, Y5
+	VADDPD 192(DX), Y6, Y6
+	VADDPD 224(DX), Y7, Y7
+	CMPQ   CX, R9
+	JNE    loopFold
+
+loopFinish:
+	CMPQ   R10, $0x01
+	JEQ    loopRound
+	LEAQ   -1(R10), R12
+	TESTQ  R10, R12
+	JNE    loopDivide
+	VMULPD Y15, Y0, Y0
+	VMULPD Y15, Y1, Y1
+	VMULPD Y15, Y2, Y2
+	VMULPD Y15, Y3, Y3
+	VMULPD Y15, Y4, Y4
+	VMULPD Y15, Y5, Y5
+	VMULPD Y15, Y6, Y6
+	VMULPD Y15, Y7, Y7
+	JMP    loopRound
+
+loopDivide:
+	VDIVPD Y15, Y0, Y0
+	VDIVPD Y15, Y1, Y1
+	VDIVPD Y15, Y2, Y2
+	VDIVPD Y15, Y3, Y3
+	VDIVPD Y15, Y4, Y4
+	VDIVPD Y15, Y5, Y5
+	VDIVPD Y15, Y6, Y6
+	VDIVPD Y15, Y7, Y7
+
+loopRound:
+	VCMPPD $0x03, Y0, Y0, Y8
+	VORPS  Y8, Y0, Y0
+	VCMPPD $0x03, Y1, Y1, Y8
+	VORPS  Y8, Y1, Y1
+	VCMPPD $0x03, Y2, Y2, Y8
+	VORPS  Y8, Y2, Y2
+	VCMPPD $0x03, Y3, Y3, Y8
+	VORPS  Y8, Y3, Y3
+	VCMPPD $0x03, Y4, Y4, Y8
+	VORPS  Y8, Y4, Y4
+	VCMPPD $0x03, Y5, Y5, Y8
+	VORPS  Y8, Y5, Y5
+	VCMPPD $0x03, Y6, Y6, Y8
+	VORPS  Y8, Y6, Y6
+	VCMPPD $0x03, Y7, Y7, Y8
+	VORPS  Y8, Y7, Y7
+	MOVQ   DI, CX
+
+loopStore:
+	MOVQ    (CX), DX
+	ADDQ    AX, DX
+	ADDQ    $0x08, CX
+	VMOVDQU Y0, (DX)
+	VMOVDQU Y1, 32(DX)
+	VMOVDQU Y2, 64(DX)
+	VMOVDQU Y3, 96(DX)
+	VMOVDQU Y4, 128(DX)
+	VMOVDQU Y5, 160(DX)
+	VMOVDQU Y6, 192(DX)
+	VMOVDQU Y7, 224(DX)
+	CMPQ    CX, R8
+	JNE     loopStore
+	MOVQ    R13, CX
+	JMP     copyTest
+
+copy:
+	MOVQ    8(CX), DX
+	ADDQ    AX, DX
+	VMOVDQU (DX), Y0
+	VMOVDQU 32(DX), Y1
+	VMOVDQU 64(DX), Y2
+	VMOVDQU 96(DX), Y3
+	VMOVDQU 128(DX), Y4
+	VMOVDQU 160(DX), Y5
+	VMOVDQU 192(DX), Y6
+	VMOVDQU 224(DX), Y7
+	MOVQ    (CX), DX
+	ADDQ    AX, DX
+	VMOVDQU Y0, (DX)
+	VMOVDQU Y1, 32(DX)
+	VMOVDQU Y2, 64(DX)
+	VMOVDQU Y3, 96(DX)
+	VMOVDQU Y4, 128(DX)
+	VMOVDQU Y5, 160(DX)
+	VMOVDQU Y6, 192(DX)
+	VMOVDQU Y7, 224(DX)
+	ADDQ    $0x10, CX
+
+copyTest:
+	CMPQ CX, R15
+	JNE  copy
+	MOVQ span+96(FP), R12
+	ADDQ R12, AX
+	CMPQ AX, BX
+	JL   loop
+	ADDQ $0x00000100, R11
+	MOVQ off+48(FP), AX
+	ADDQ AX, R12
+	MOVQ R11, AX
+	CMPQ R11, R12
+	JL   loop
+	VZEROUPPER
+	RET
+
+// func copyBlocks(off int, end int, copies []struct{dst *byte; src *byte}, span int)
+// Requires: AVX
+TEXT ·copyBlocks(SB), NOSPLIT, $0-48
+	MOVQ   off+0(FP), AX
+	MOVQ   end+8(FP), BX
+	MOVQ   copies_base+16(FP), R13
+	MOVQ   copies_len+24(FP), R15
+	IMUL3Q $0x10, R15, R15
+	ADDQ   R13, R15
+	MOVQ   AX, R11
+
+loop:
+	MOVQ R13, CX
+	JMP  copyTest
+
+copy:
+	MOVQ    8(CX), DX
+	ADDQ    AX, DX
+	VMOVDQU (DX), Y0
+	VMOVDQU 32(DX), Y1
+	VMOVDQU 64(DX), Y2
+	VMOVDQU 96(DX), Y3
+	VMOVDQU 128(DX), Y4
+	VMOVDQU 160(DX), Y5
+	VMOVDQU 192(DX), Y6
+	VMOVDQU 224(DX), Y7
+	MOVQ    (CX), DX
+	ADDQ    AX, DX
+	VMOVDQU Y0, (DX)
+	VMOVDQU Y1, 32(DX)
+	VMOVDQU Y2, 64(DX)
+	VMOVDQU Y3, 96(DX)
+	VMOVDQU Y4, 128(DX)
+	VMOVDQU Y5, 160(DX)
+	VMOVDQU Y6, 192(DX)
+	VMOVDQU Y7, 224(DX)
+	ADDQ    $0x10, CX
+
+copyTest:
+	CMPQ CX, R15
+	JNE  copy
+	MOVQ span+40(FP), R12
+	ADDQ R12, AX
+	CMPQ AX, BX
+	JL   loop
+	ADDQ $0x00000100, R11
+	MOVQ off+0(FP), AX
+	ADDQ AX, R12
+	MOVQ R11, AX
+	CMPQ R11, R12
+	JL   loop
 	VZEROUPPER
 	RET
 

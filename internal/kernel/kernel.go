@@ -76,7 +76,7 @@ func reduce(t Type, op Op, dsts, srcs []unsafe.Pointer, off, n, by int) (calls i
 	}
 	step := blockBytes
 	if bytes > step {
-		step = max(step, callBytes/(len(dsts)+len(srcs))&^(blockBytes-1))
+		step = stepBytes(len(dsts) + len(srcs))
 	}
 	for end := off + bytes; off < end; off += step {
 		reduceStep(t, op, dsts, srcs, off, min(off+step, end), by)
@@ -84,6 +84,9 @@ func reduce(t Type, op Op, dsts, srcs []unsafe.Pointer, off, n, by int) (calls i
 	}
 	return calls
 }
+
+// stepBytes returns how much of each of that many arrays one kernel call may take.
+func stepBytes(arrays int) int { return max(blockBytes, callBytes/arrays&^(blockBytes-1)) }
 
 // reduceStep makes one kernel call. It stays out of line because its prologue
 // is where the scheduler can stop a long reduction.

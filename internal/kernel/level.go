@@ -12,6 +12,8 @@ type level struct {
 	name    string
 	reduce  [numTypes][numOps]reduceFunc
 	convert [numTypes][numTypes]convertFunc // by destination, then source
+	weave   [numTypes][numOps]weaveFunc
+	copy    copyFunc
 }
 
 var (

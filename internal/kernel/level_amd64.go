@@ -18,6 +18,7 @@ func vectorLevels() []*level {
 // can hide while leaving AVX2.
 func withoutFloat16(l level) *level {
 	clear(l.reduce[Float16][:])
+	clear(l.weave[Float16][:])
 	for t := range numTypes {
 		l.convert[t][Float16], l.convert[Float16][t] = nil, nil
 	}

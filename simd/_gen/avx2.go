@@ -14,14 +14,15 @@ import (
 
 // Registers are assigned by hand because loadPart and storePart share them.
 var (
-	dstList, dstEnd = reg.RDI, reg.R8
-	srcList, srcEnd = reg.RSI, reg.R9
-	offset, end     = reg.RAX, reg.RBX
-	cursor          = reg.RCX // walks a list of pointers
-	address         = reg.RDX // the current pointer plus offset
-	divisor         = reg.R10
-	length          = reg.R11 // the bytes in this step
-	scratch         = reg.R12
+	dstList, dstEnd   = reg.RDI, reg.R8
+	srcList, srcEnd   = reg.RSI, reg.R9
+	offset, end       = reg.RAX, reg.RBX
+	cursor            = reg.RCX // walks a list of pointers
+	address           = reg.RDX // the current pointer plus offset
+	divisor           = reg.R10
+	length            = reg.R11 // the bytes in this step
+	scratch           = reg.R12
+	copyList, copyEnd = reg.R13, reg.R15
 
 	// Vector i of a step accumulates in acc[i], and in acc[i+4] too if it widens.
 	acc        = []reg.VecPhysical{reg.Y0, reg.Y1, reg.Y2, reg.Y3, reg.Y4, reg.Y5, reg.Y6, reg.Y7}
@@ -46,6 +47,10 @@ func assembleAVX2(all []reduction) ([]byte, error) {
 	for _, r := range all {
 		a.reduction(r)
 	}
+	for _, r := range woven(all) {
+		a.weave(r)
+	}
+	a.copyBlocks()
 	for _, c := range conversions() {
 		a.conversion(c)
 	}
@@ -134,23 +139,29 @@ func (a *avx2) partRoutines() {
 	})
 }
 
-func (a *avx2) reduction(r reduction) {
-	a.function(r.symbol(), "func(dsts, srcs []*byte, off, end, by int)")
-	for _, list := range []struct {
-		name      string
-		base, end reg.Register
-	}{{"dsts", dstList, dstEnd}, {"srcs", srcList, srcEnd}} {
-		a.Load(a.Param(list.name).Base(), list.base)
-		a.Load(a.Param(list.name).Len(), list.end)
-		a.LEAQ(operand.Mem{Base: list.base, Index: list.end, Scale: 8}, list.end)
-	}
+// loadList loads the bounds of a slice argument whose items are that many words.
+func (a *avx2) loadList(name string, words int, base, end reg.Register) {
+	a.Load(a.Param(name).Base(), base)
+	a.Load(a.Param(name).Len(), end)
+	a.IMUL3Q(operand.U8(8*words), end, end)
+	a.ADDQ(base, end)
+}
+
+// prologue loads what the steps of r need.
+func (a *avx2) prologue(r reduction) {
+	a.loadList("dsts", 1, dstList, dstEnd)
+	a.loadList("srcs", 1, srcList, srcEnd)
 	a.Load(a.Param("off"), offset)
 	a.Load(a.Param("end"), end)
 	a.loadConstants(avx2Constants(r)...)
 	if r.divides() {
 		a.loadScale(r.lane())
 	}
+}
 
+func (a *avx2) reduction(r reduction) {
+	a.function(r.symbol(), "func(dsts, srcs []*byte, off, end, by int)")
+	a.prologue(r)
 	for _, n := range r.unrolls() {
 		loop := fmt.Sprint("by", n*ymmBytes)
 		a.JMP(operand.LabelRef(loop + "Test"))
