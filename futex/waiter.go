@@ -4,6 +4,8 @@ import (
 	"context"
 	"runtime"
 	"time"
+
+	"github.com/huddle/huddle/internal/cpu"
 )
 
 const (
@@ -17,7 +19,7 @@ const (
 	yieldPenalty = 32
 	maxPenalty   = 200 * time.Millisecond
 
-	spinsPerClockRead = 128
+	spinsPerClockRead = 32
 	yieldsPerGosched  = 16
 )
 
@@ -52,7 +54,10 @@ func (w *Waiter) Wait(ctx context.Context, b *Bell, ready func() bool) error {
 // a millisecond in all, and reports whether ready became true. It does not
 // allocate.
 func (w *Waiter) Poll(ready func() bool) bool {
-	return ready() || !w.Crowded && spin(ready) || w.yield(ready)
+	if w.Crowded {
+		return ready() || w.yield(ready)
+	}
+	return spin(ready) || w.yield(ready)
 }
 
 // Sleep is the second half of [Waiter.Wait], for callers that have more to look
@@ -66,6 +71,9 @@ func spin(ready func() bool) bool {
 	var end time.Duration
 	for {
 		for range spinsPerClockRead {
+			// Even the first look waits a moment. If the writer is about to store, a
+			// look just before takes its cache line away, and costs two more trips.
+			cpu.Pause()
 			if ready() {
 				return true
 			}

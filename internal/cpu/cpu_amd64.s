@@ -1,0 +1,22 @@
+//go:build !purego
+
+#include "textflag.h"
+
+TEXT ·Pause(SB), NOSPLIT, $0-0
+	PAUSE
+	RET
+
+TEXT ·Claim(SB), NOSPLIT, $0-24
+	MOVQ b_base+0(FP), DI
+	MOVQ b_len+8(FP), CX
+	JMP  test
+
+loop:
+	BYTE $0x0f; BYTE $0x0d; BYTE $0x0f // PREFETCHW (DI), which the assembler lacks
+	ADDQ $64, DI
+	SUBQ $64, CX
+
+test:
+	TESTQ CX, CX
+	JG    loop
+	RET

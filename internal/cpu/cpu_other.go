@@ -1,0 +1,9 @@
+//go:build !(amd64 || arm64) || purego
+
+package cpu
+
+// Pause does nothing in this build.
+func Pause() {}
+
+// Claim does nothing in this build.
+func Claim([]byte) {}
