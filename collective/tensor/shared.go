@@ -3,10 +3,10 @@ package tensor
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 
 	"github.com/huddle/huddle/collective"
+	"github.com/huddle/huddle/internal/fault"
 )
 
 // Shared returns the shared-memory backend on c, which must not be nil. Closing
@@ -51,31 +51,15 @@ func (s shared) Do(ctx context.Context, c Call) error {
 	return byType[t.DType].do(ctx, s.c, c)
 }
 
-// refuse takes an invalid call's turn with one that the core refuses on every
-// rank: a barrier whose label, which no peer can share, carries the reason.
+// refuse takes an invalid call's turn with one that the core refuses on every rank.
 func (s shared) refuse(ctx context.Context, own *collective.Error) error {
-	var err error
-	if s.Size() > 1 {
-		err = s.c.Barrier(collective.WithLabel(ctx, fmt.Sprintf("%v (rank %d)", own.Err, s.Rank())))
-	} else { // With nobody to disagree, it takes a bad root.
-		err = collective.Broadcast[byte](ctx, s.c, nil, -1)
-	}
-	if core, ok := errors.AsType[*collective.Error](err); ok && failsEverywhere(err) {
-		own.Call, own.Err = core.Call, &standIn{own.Err, core.Err}
+	err := s.c.Barrier(context.WithValue(ctx, fault.RejectKey{}, own.Err))
+	if core, ok := errors.AsType[*collective.Error](err); ok && errors.Is(err, own.Err) {
+		own.Call, own.Err = core.Call, core.Err
 		return own
 	}
 	return err
 }
-
-// A standIn is the reason for an invalid call. To errors.As it is also the core's
-// refusal, which is how Comm.Start knows that the ranks are still in step.
-type standIn struct {
-	error
-	core error
-}
-
-func (e *standIn) Unwrap() error      { return e.error }
-func (e *standIn) As(target any) bool { return errors.As(e.core, target) }
 
 // failsEverywhere reports whether a collective's error is of the kind that every
 // rank gets, and that leaves the group usable.

@@ -51,6 +51,11 @@ func Damaged(what string) error {
 	return fmt.Errorf("shared memory is damaged: %s; look for a stray write through unsafe or cgo", what)
 }
 
+// RejectKey is a context key for the layers above package collective. A Barrier whose
+// context holds an error under it fails on every rank, as if that error had been
+// found in this rank's arguments.
+type RejectKey struct{}
+
 // Also makes errors.Is find kind in f as well, and returns f.
 func (f *Fault) Also(kind error) *Fault {
 	f.Kinds = append(f.Kinds, kind)

@@ -91,6 +91,10 @@ func (s *suite) mismatchedCalls() error {
 	}
 	return s.refused(collective.ErrMismatch, []deviation{
 		{"another label", s.matrix, func(c *tensor.Call) { c.Label = "biases" }, []string{"weights", "biases"}},
+		{
+			"another label on a barrier", func() tensor.Call { return tensor.Call{Kind: tensor.Barrier, Label: "first"} },
+			func(c *tensor.Call) { c.Label = "second" }, []string{"first", "second"},
+		},
 		{"another shape", s.matrix, use(reshape(filled(tensor.Float32, 6, 1), 3, 2)), []string{"[2 3]", "[3 2]"}},
 		{"another length", s.matrix, use(filled(tensor.Float32, 100_000, 1)), []string{"100000"}},
 		{"no elements", s.matrix, use(filled(tensor.Float32, 0, 1)), nil},
