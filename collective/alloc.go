@@ -23,8 +23,8 @@ func Alloc[T any](c *Comm, n int) ([]T, error) {
 	e := elemOf[T]()
 	size := e.id.Size()
 	switch {
-	case e.refused != nil:
-		return nil, invalid(op, "%s", e.problem())
+	case e.problem != "":
+		return nil, invalid(op, "%s", e.problem)
 	case n < 0 || n > math.MaxInt/max(size, 1):
 		return nil, invalid(op, "no machine can hold %d elements of %d bytes", n, size)
 	case n*size == 0:

@@ -44,7 +44,8 @@ func (k *call) setRoot(root int) bool {
 
 // bind sets the call's buffers.
 func (k *call) bind(dst, src slice) {
-	*k.dst, *k.src = buffer.Of(dst.bytes), buffer.Of(src.bytes)
+	k.dst.Set(dst.bytes)
+	k.src.Set(src.bytes)
 }
 
 // bindAlike binds buffers of one length, which may be the same one.

@@ -18,7 +18,7 @@ import (
 //  2. It takes the opening step, in which the ranks compare their calls and
 //     choose a path (opening.go).
 //  3. It moves data (move.go) or reduces it (fold.go) along that path: inline in
-//     the opening step's slots, in chunks through the banks (staged.go), or
+//     the opening step's slots, in chunks through shared memory (staged.go), or
 //     straight between the ranks' buffers (direct.go).
 //
 // A Comm reuses one call, so that a collective allocates nothing.
@@ -37,6 +37,8 @@ type call struct {
 
 	ins, outs       []buffer.Buffer // the operands of combine
 	inPtrs, outPtrs []unsafe.Pointer
+	transfers       []transfer
+	copies          []kernel.Copy
 	scratch         []byte
 }
 
@@ -51,6 +53,7 @@ type state struct {
 
 	supply   supply
 	chunk    int // bytes staged for one reader in one step
+	folding  int // bytes of the operands that the next weave combines
 	path     path
 	primed   bool // every rank staged its first chunk for the opening step
 	inPlace  bool // on any rank, once the call is open
@@ -62,12 +65,12 @@ func (k *call) init(g *group.Group) {
 	loan := &g.Loans[g.Rank]
 	*k = call{
 		g: g, rank: g.Rank, size: g.Size, src: &loan.Src, dst: &loan.Dst,
-		parts: make([]int, g.Size+1), routes: make([]route, g.Size),
+		inPtrs: make([]unsafe.Pointer, 0, g.Size), parts: make([]int, g.Size+1), routes: make([]route, g.Size),
 	}
 }
 
 // do runs body as the next collective.
-func (c *Comm) do(ctx context.Context, kind layout.Kind, e elem, body func(*call) error) error {
+func (c *Comm) do(ctx context.Context, kind layout.Kind, e *elem, body func(*call) error) error {
 	op := kind.String()
 	if err := c.takeTurn(op); err != nil {
 		return err
@@ -97,15 +100,15 @@ func (c *Comm) do(ctx context.Context, kind layout.Kind, e elem, body func(*call
 }
 
 // begin returns the call's number.
-func (k *call) begin(ctx context.Context, kind layout.Kind, e elem) int64 {
+func (k *call) begin(ctx context.Context, kind layout.Kind, e *elem) int64 {
 	k.ctx, k.number, k.elemSize = ctx, e.number, e.id.Size()
 	k.sig.Kind, k.sig.Elem = kind, e.id
 	k.counters.Calls = 1
 	if l, ok := ctx.Value(labelKey{}).(*callLabel); ok {
 		k.label, k.sig.Digest = l.text, l.digest
 	}
-	if e.refused != nil {
-		k.reject("%s", e.problem())
+	if e.problem != "" {
+		k.reject("%s", e.problem)
 	}
 	k.g.Me.Trace.Begun++
 	return int64(k.g.Me.Trace.Begun)
@@ -121,7 +124,9 @@ func (k *call) end() {
 		g.Reclaim()
 	}
 	g.Me.Trace.Ended++
-	*k.src, *k.dst, k.state = buffer.Buffer{}, buffer.Buffer{}, state{}
+	k.src.Set(nil)
+	k.dst.Set(nil)
+	k.state = state{}
 	k.pieces.Reset()
 	k.dropOperands()
 }

@@ -40,7 +40,7 @@ func (k *call) combine(f combiner, off, n int) {
 		if k.delivery() == prefixes && len(k.outs) > 1 {
 			k.scan(n / k.elemSize)
 		} else {
-			k.reduce(k.number, kernel.Op(k.sig.Op), k.outPtrs, k.inPtrs, n/k.elemSize)
+			k.counters.KernelCalls += int64(kernel.Weave(k.number, kernel.Op(k.sig.Op), k.outPtrs, k.inPtrs, nil, n))
 		}
 	}
 }
@@ -62,6 +62,9 @@ func (k *call) reduce(t kernel.Type, op kernel.Op, dsts, srcs []unsafe.Pointer, 
 
 // dropOperands empties the operands, so that they keep no buffer alive.
 func (k *call) dropOperands() {
+	if len(k.ins) == 0 {
+		return
+	}
 	clear(k.ins)
 	clear(k.outs)
 	clear(k.inPtrs)

@@ -16,7 +16,7 @@ func (k *call) lend() bool {
 	if g.Job.InProcess() || k.size == 1 {
 		return true
 	}
-	counts, refs := layout.RefsIn(g.BankOf(k.rank, g.NextBank()))
+	counts, refs := layout.RefsIn(g.NextBoard())
 	src, ok := g.Job.Locate(refs, k.src)
 	dst := 0
 	if ok && k.supply.dst {
@@ -43,7 +43,7 @@ func (k *call) borrow() error {
 			continue
 		}
 		var counts layout.Refs
-		published, refs := layout.RefsIn(g.BankOf(r, g.PostedBank()))
+		published, refs := layout.RefsIn(g.PostedBoard(r))
 		if slot.Offer&layout.OfferNothing != layout.OfferNothing {
 			counts = *published
 		}

@@ -1,7 +1,11 @@
 package collective
 
 import (
+	"unsafe"
+
 	"github.com/huddle/huddle/internal/buffer"
+	"github.com/huddle/huddle/internal/fault"
+	"github.com/huddle/huddle/internal/kernel"
 	"github.com/huddle/huddle/internal/layout"
 )
 
@@ -49,24 +53,32 @@ func (k *call) fold(f combiner) error {
 	if n > k.g.Plan.Tiny && k.bad == nil {
 		k.shardByLines()
 	}
-	if err := k.open(supply{reach: n, byPart: true, dst: !scattered && k.dst.Len() > 0}); err != nil || n == 0 {
+	if err := k.open(supply{reach: n, byPart: true, replies: !scattered, dst: !scattered && k.dst.Len() > 0}); err != nil || n == 0 {
 		return err
 	}
 	if k.path == inline {
-		k.foldInline(f)
+		if k.foldInline(f); n > k.g.Plan.Tiny {
+			k.path, k.counters.StagedBytes = staged, int64(n) // in one piece
+		}
 		return nil
 	}
 	k.shardByLines()
-	answer := func(t, bank int) { k.foldChunk(f, t, bank) }
 	switch {
 	case k.path == direct:
 		return k.withLoans(func() error { return k.foldDirect(f) })
 	case !k.sizeChunk():
 		return k.foldHuge(f)
-	case scattered:
-		return k.stream(k.widestPart(), answer)
 	}
-	return k.roundTrip(k.widestPart(), answer, k.collect)
+	return k.pipeline(k.widestPart(), !scattered, f, func(t int) {
+		if scattered {
+			k.foldChunk(t, 0)
+			return
+		}
+		k.foldChunk(t, t%2)
+		if t > 0 {
+			k.collect(t-1, (t-1)%2)
+		}
+	})
 }
 
 // shardByLines chooses the shards, where the caller has no say in them, so that
@@ -93,8 +105,29 @@ func (k *call) foldInline(f combiner) {
 	case prefixes:
 		slots = slots[:k.rank+1]
 	}
+	tiny, dst, src := k.src.Len() <= k.g.Plan.Tiny, k.dst.Flat(), k.src.Flat()
+	if tiny && f == nil && dst != nil {
+		// This is the whole of a tiny call, so it is worth skipping the general form.
+		ins := k.inPtrs[:0]
+		for r := range slots {
+			from := slots[r].Payload
+			if r == k.rank {
+				from = src
+			}
+			ins = append(ins, buffer.Pointer(from[start:]))
+		}
+		k.reduce(k.number, kernel.Op(k.sig.Op), []unsafe.Pointer{buffer.Pointer(dst)}, ins, len(dst)/k.elemSize)
+		ins[k.rank] = nil
+		return
+	}
 	for r := range slots {
-		k.ins = append(k.ins, buffer.Of(slots[r].Payload[start:]))
+		from := buffer.Of(slots[r].Payload)
+		if r == k.rank {
+			from = *k.src
+		} else if !tiny {
+			from = k.inbox(r, 0, true)
+		}
+		k.ins = append(k.ins, from.From(start))
 	}
 	k.outs = append(k.outs, *k.dst)
 	k.combine(f, 0, k.dst.Len())
@@ -111,6 +144,9 @@ func (k *call) foldDirect(f combiner) error {
 		if err := k.covers(&loan.Src, start, n); err != nil {
 			return err
 		}
+		if f != nil && loan.Src.Flat() == nil {
+			return k.g.Fail(fault.Damaged("a peer's buffer is in pieces"))
+		}
 		k.ins = append(k.ins, loan.Src.From(start))
 		if k.receives(r, k.rank) {
 			if err := k.covers(&loan.Dst, to, n); err != nil {
@@ -122,24 +158,15 @@ func (k *call) foldDirect(f combiner) error {
 	return k.strides(n, k.wholeElems(k.g.Plan.Stride), func(off, n int) { k.combine(f, off, n) })
 }
 
-// The owner writes results over a staged chunk that it has just read, and so
-// already has in its cache. host returns whose chunk holds those for rank. When
-// all ranks get the same results, one copy serves them all.
-func (k *call) host(rank, owner int) int {
-	if k.delivery() == toAll {
-		return (owner + 1) % k.size
-	}
-	return rank
-}
-
-// foldChunk combines chunk t of this rank's shard.
-func (k *call) foldChunk(f combiner, t, bank int) {
+// foldChunk plans the combining of chunk t of this rank's shard.
+func (k *call) foldChunk(t, lane int) {
 	start, n := k.part(k.rank)
 	off, n := k.chunkOf(n, t)
 	if n <= 0 {
 		return
 	}
-	k.dropOperands()
+	k.folding = n
+	forAll := k.delivery() == toAll
 	for r := range k.size {
 		if r == k.rank {
 			k.ins = append(k.ins, k.src.From(start+off))
@@ -148,21 +175,19 @@ func (k *call) foldChunk(f combiner, t, bank int) {
 			}
 			continue
 		}
-		lane := buffer.Of(k.lane(r, k.rank, bank, n))
-		k.ins = append(k.ins, lane)
-		if k.receives(r, k.rank) && k.host(r, k.rank) == r {
-			k.outs = append(k.outs, lane)
+		k.ins = append(k.ins, k.inbox(r, lane, false))
+		if k.receives(r, k.rank) && (!forAll || r == k.neighbour()) {
+			k.outs = append(k.outs, k.outbox(r, lane, forAll))
 		}
 	}
-	k.combine(f, 0, n)
 }
 
-// collect copies the results for chunk t of the peers' shards into dst.
-func (k *call) collect(t, bank int) {
+// collect plans the copies of the results for chunk t of the peers' shards.
+func (k *call) collect(t, lane int) {
 	for owner := range k.size {
 		start, n := k.part(owner)
 		if off, n := k.chunkOf(n, t); n > 0 && owner != k.rank && k.receives(k.rank, owner) {
-			k.dst.Write(k.lane(k.host(k.rank, owner), owner, bank, n), start+off)
+			k.plan(k.dst.From(start+off), k.inbox(owner, lane, k.delivery() == toAll), n)
 		}
 	}
 }
@@ -199,15 +224,15 @@ func (k *call) foldHuge(f combiner) error {
 func (k *call) relay(into []byte, source, off int) error {
 	g := k.g
 	for done := 0; done < len(into); {
-		n := min(g.Bank(), len(into)-done)
+		n := min(g.Board, len(into)-done)
 		if source == k.rank {
-			k.src.Read(g.BankOf(source, g.NextBank())[:n], off+done)
+			k.src.Read(g.NextBoard()[:n], off+done)
 			k.counters.StagedBytes += int64(n)
 		}
 		if err := k.step(); err != nil {
 			return err
 		}
-		done += copy(into[done:], g.BankOf(source, g.PostedBank()))
+		done += copy(into[done:], g.PostedBoard(source))
 	}
 	return nil
 }

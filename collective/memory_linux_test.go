@@ -70,7 +70,7 @@ func jobBytes() (int64, error) {
 func TestManyProcessesStayWithinTheStagingLimit(t *testing.T) {
 	ranktest.Processes(t, fewer(64, 6), func(ctx context.Context, c *collective.Comm) error {
 		size := c.Size()
-		// Each rank stages more than the limit, so the banks must be reused.
+		// Each rank stages more than the limit, so its lanes must be reused.
 		if err := reduceAndExchange(ctx, c, 5<<20/4/size); err != nil {
 			return err
 		}

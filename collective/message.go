@@ -78,7 +78,7 @@ func request[T any](kind layout.Kind, buf []T, peer, tag int) *mail.Request {
 	return &mail.Request{Kind: kind, Peer: peer, Tag: tag, Data: buffer.Bytes(buf), Count: len(buf)}
 }
 
-func (c *Comm) exchange(ctx context.Context, op string, e elem, send, recv *mail.Request) (Status, error) {
+func (c *Comm) exchange(ctx context.Context, op string, e *elem, send, recv *mail.Request) (Status, error) {
 	call, err := c.submit(ctx, op, e, send, recv)
 	if err != nil {
 		return Status{}, err
@@ -87,7 +87,7 @@ func (c *Comm) exchange(ctx context.Context, op string, e elem, send, recv *mail
 }
 
 // submit starts a message call. If it succeeds, the caller must call await.
-func (c *Comm) submit(ctx context.Context, op string, e elem, send, recv *mail.Request) (call *mail.Call, err error) {
+func (c *Comm) submit(ctx context.Context, op string, e *elem, send, recv *mail.Request) (call *mail.Call, err error) {
 	if err := c.enter(op); err != nil {
 		return nil, err
 	}
@@ -107,9 +107,9 @@ func (c *Comm) await(ctx context.Context, op string, call *mail.Call) (Status, e
 }
 
 // checkMessage checks the requests, and fills in their type.
-func (c *Comm) checkMessage(e elem, send, recv *mail.Request) error {
-	if e.refused != nil {
-		return fault.Invalid(c.Rank(), "%s", e.problem())
+func (c *Comm) checkMessage(e *elem, send, recv *mail.Request) error {
+	if e.problem != "" {
+		return fault.Invalid(c.Rank(), "%s", e.problem)
 	}
 	for _, r := range [...]*mail.Request{send, recv} {
 		switch wild := r == recv; {

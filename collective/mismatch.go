@@ -81,7 +81,7 @@ func (k *call) describe(oneKind bool) string {
 		}
 		text += fmt.Sprintf(" with counts %v", counts)
 	}
-	if limit := layout.MinPayload - 32; len(text) > limit {
+	if limit := layout.PayloadSize - 32; len(text) > limit {
 		text = fmt.Sprintf("%s... (hash %016x)", text[:limit], k.sig.Digest)
 	}
 	return text

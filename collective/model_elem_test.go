@@ -44,7 +44,7 @@ var (
 	int32Kind    = integerKind[int32]()
 	uint8Kind    = integerKind[uint8]()
 	tripleKind   = plainKind[[3]byte]()
-	// This is larger than a lane, and than a whole bank, when the chunk is tiny.
+	// This is larger than a lane, and than a board, when the chunk is tiny.
 	bulkyKind = plainKind[[70001]byte]()
 
 	floatKinds  = []*elemKind{float32Kind, bfloat16Kind, float16Kind, float64Kind}

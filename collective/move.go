@@ -26,7 +26,7 @@ func (k *call) move(widest int) error {
 	case inline:
 		return k.moveInline()
 	case staged:
-		return k.stream(widest, k.moveChunk)
+		return k.pipeline(widest, false, nil, k.moveChunk)
 	}
 	return k.withLoans(k.moveDirect)
 }
@@ -60,14 +60,21 @@ func (k *call) moveInline() error {
 	return nil
 }
 
-func (k *call) moveChunk(t, bank int) {
+// moveChunk plans the copies of chunk t of every route.
+func (k *call) moveChunk(t int) {
 	for r, rt := range k.routes {
 		switch off, n := k.chunkOf(rt.n, t); {
 		case n <= 0:
-		case r == k.rank:
-			k.keep(off, n)
-		default:
-			copy(k.target(rt, off, n), k.lane(r, k.rank, bank, n))
+		case r != k.rank:
+			box := k.inbox(r, 0, !k.supply.byPart)
+			k.plan(k.dst.From(rt.to+off), box, n)
+			if k.supply.reach == 0 && k.g.Plan.Weave {
+				// With no chunk to put in the lane, write back what it holds. A line
+				// that was only read would cost the peer two trips to write again.
+				k.plan(box, box, n)
+			}
+		case !buffer.Same(k.target(rt, off, n), k.src.Run(rt.from + off)[:n]):
+			k.plan(k.dst.From(rt.to+off), k.src.From(rt.from+off), n)
 		}
 	}
 }

@@ -1,13 +1,16 @@
 package collective
 
-import "github.com/huddle/huddle/internal/layout"
+import (
+	"github.com/huddle/huddle/internal/cpu"
+	"github.com/huddle/huddle/internal/layout"
+)
 
 // A path is how a call's data travels.
 type path uint8
 
 const (
 	inline path = iota // with the opening step
-	staged             // through the banks, in chunks
+	staged             // through shared memory, in chunks
 	direct             // between the ranks' own buffers
 )
 
@@ -24,6 +27,8 @@ type supply struct {
 	byPart bool
 	// dst says that on the direct path peers write to dst.
 	dst bool
+	// replies says that on the staged path results come back, in a further step.
+	replies bool
 }
 
 // open takes the opening step, in which each rank publishes its call and offers
@@ -36,6 +41,9 @@ func (k *call) open(s supply) error {
 	trace := &g.Me.Trace
 	trace.Calls[trace.Begun%uint64(len(trace.Calls))] = k.sig
 
+	if err := g.Check(k.ctx); err != nil {
+		return err
+	}
 	slot := g.NextSlot()
 	offer := layout.OfferInvalid
 	if k.bad == nil {
@@ -44,16 +52,23 @@ func (k *call) open(s supply) error {
 	if k.inPlace {
 		offer |= layout.OfferInPlace
 	}
+	// Peers may be spinning on this cache line, so its stores come last and together.
+	k.counters.Steps++
 	slot.Offer, slot.Call = offer, k.sig
-	if err := k.step(); err != nil {
+	g.Post()
+	if err := g.Await(k.ctx); err != nil {
 		return err
 	}
 
 	slots, same := g.Posted(), true
 	all, some := offer, offer
 	for r := range slots {
-		h := slots[r].Header
-		all, some, same = all&h.Offer, some|h.Offer, same && h.Call == k.sig
+		if h := slots[r].Header; r != k.rank {
+			all, some, same = all&h.Offer, some|h.Offer, same && h.Call == k.sig
+		}
+	}
+	if some&layout.OfferLanes != 0 {
+		g.SwapLanes()
 	}
 	if some&layout.OfferInvalid != 0 || !k.agreed(same) {
 		return k.refuse()
@@ -62,6 +77,8 @@ func (k *call) open(s supply) error {
 	switch {
 	case all&layout.OfferInline != 0:
 		k.path = inline
+		// The next call is probably like this one.
+		cpu.Claim(g.NextSlot().Lines(min(s.reach, g.Plan.Tiny)))
 	case all&layout.OfferDirect != 0:
 		k.path = direct
 	default:
@@ -78,21 +95,34 @@ func (k *call) offer(slot *layout.Slot) layout.Offer {
 	case s.reach == 0 || n == 0 && !s.dst:
 		return layout.OfferNothing
 	case s.reach <= plan.Tiny:
-		k.src.Read(slot.Payload[:n], 0)
+		offer := layout.OfferInline
 		if s.uneven && k.lend() {
-			return layout.OfferInline | layout.OfferDirect
+			offer |= layout.OfferDirect
 		}
-		return layout.OfferInline
+		head := min(n, 64-layout.HeaderSize) // shares a cache line with the header
+		k.src.Read(slot.Payload[head:n], head)
+		k.src.Read(slot.Payload[:head], 0)
+		return offer
 	case k.lend():
 		return layout.OfferDirect
-	case s.reach <= plan.Inline:
-		k.src.Read(slot.Payload[:n], 0)
-		return layout.OfferInline
+	case s.replies && s.reach <= plan.Inline:
+		// Publishing all of src, for every rank to reduce, saves the replies.
+		box := k.outbox(k.neighbour(), 0, true)
+		k.src.Read(box.Flat()[:n], 0)
+		return layout.OfferInline | k.lanesUsed(true)
 	case k.sizeChunk():
-		k.stage(0)
-		return layout.OfferStaged
+		k.stage(0, 0)
+		k.weave(nil)
+		return layout.OfferStaged | k.lanesUsed(!s.byPart)
 	}
 	return 0
+}
+
+func (k *call) lanesUsed(forAll bool) layout.Offer {
+	if k.onBoard(forAll) {
+		return 0
+	}
+	return layout.OfferLanes
 }
 
 // agreed reports whether the posted calls fit together. For most operations they

@@ -196,7 +196,7 @@ func TestNothingToMove(t *testing.T) {
 	})
 }
 
-func TestElementLargerThanABank(t *testing.T) {
+func TestElementLargerThanABoard(t *testing.T) {
 	e := plainKind[[1<<20 + 3]byte]()
 	ranktest.Each(t, 2, func(ctx context.Context, c *collective.Comm) error {
 		for i, o := range []operation{"AllReduceFunc", "ReduceScatterFunc", "ReduceFunc", "AllToAll"}[:fewer(4, 1)] {

@@ -14,7 +14,7 @@ import (
 // color gets nil. Close the new Comm when done with it.
 func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
 	var child *group.Group
-	err := c.do(ctx, layout.Split, elem{}, func(k *call) (err error) {
+	err := c.do(ctx, layout.Split, noElem, func(k *call) (err error) {
 		child, err = k.split(color, key)
 		return err
 	})

@@ -1,21 +1,57 @@
 package collective
 
-import "github.com/huddle/huddle/internal/layout"
+import (
+	"github.com/huddle/huddle/internal/buffer"
+	"github.com/huddle/huddle/internal/layout"
+)
 
-// On the staged path a rank copies src into its banks, one chunk a step, and its
-// peers read it from there. If each peer wants its own part, the bank has a lane
-// for each. The part that a rank keeps for itself is never staged.
+// On the staged path a rank copies src into shared memory, one chunk a step, and
+// its peers read it from there. A chunk for one peer goes in a lane, which changes
+// hands at the step. A chunk for several goes on the rank's board. The part that a
+// rank keeps for itself is never staged.
+//
+// A rank writes over the lane that it has just read. Those lines are then in its
+// own cache, so each crosses between the cores once and not twice.
 
-// sizeChunk sets the chunk size, and reports whether a chunk fits in a lane. One
-// does not if it must hold a whole element that is very large.
+// onBoard reports whether data for all the peers goes on the board.
+func (k *call) onBoard(forAll bool) bool { return forAll && k.size > 2 }
+
+// outbox returns where to put data for a peer, or for all, before the next step.
+func (k *call) outbox(peer, lane int, forAll bool) buffer.Buffer {
+	if k.onBoard(forAll) {
+		return buffer.Of(k.g.NextBoard())
+	}
+	return buffer.Of(k.g.HeldLane(peer, lane))
+}
+
+// inbox returns what a peer put in its outbox before the last step.
+func (k *call) inbox(peer, lane int, forAll bool) buffer.Buffer {
+	if k.onBoard(forAll) {
+		return buffer.Of(k.g.PostedBoard(peer))
+	}
+	return buffer.Of(k.g.HeldLane(peer, lane))
+}
+
+// neighbour returns a peer to stand for all of them.
+func (k *call) neighbour() int {
+	if k.rank == 0 {
+		return 1
+	}
+	return k.rank - 1
+}
+
+// sizeChunk sets the chunk size, and reports whether a chunk fits where it goes.
+// One does not if it must hold a whole element that is very large.
 func (k *call) sizeChunk() bool {
 	plan := &k.g.Plan
 	switch {
-	case !k.supply.byPart:
+	case k.onBoard(!k.supply.byPart):
 		k.chunk = plan.Common
 		return true
 	case k.sig.Kind.Reduces():
 		k.chunk = k.wholeElems(plan.Chunk)
+	case k.sig.Kind == layout.Broadcast: // In halves at least, so that writing and reading overlap.
+		k.chunk = min(plan.Chunk, max(plan.Chunk/2, k.dst.Len()/2, k.src.Len()/2, 1))
 	default:
 		k.chunk = plan.Chunk
 	}
@@ -31,94 +67,55 @@ func (k *call) chunkOf(n, t int) (off, length int) {
 	return t * k.chunk, min(k.chunk, n-t*k.chunk)
 }
 
-// lane returns the first n bytes of what writer stages for reader in a bank.
-func (k *call) lane(writer, reader, bank, n int) []byte {
-	if !k.supply.byPart {
-		reader = 0
-	}
-	return k.g.BankOf(writer, bank)[reader*k.g.Lane:][:n]
-}
-
-// stage copies chunk t of src into the bank of the next step.
-func (k *call) stage(t int) {
+// stage plans the copies of chunk t of src into the outboxes.
+func (k *call) stage(t, lane int) {
 	switch {
 	case k.supply.reach == 0:
 	case k.supply.byPart:
 		for r := range k.size {
-			if r != k.rank {
-				start, n := k.part(r)
-				k.stageFor(r, start, n, t)
+			if start, n := k.part(r); r != k.rank {
+				k.stageFor(r, start, n, t, lane)
 			}
 		}
 	default:
-		k.stageFor(0, 0, k.src.Len(), t)
+		k.stageFor(k.neighbour(), 0, k.src.Len(), t, lane)
 	}
 }
 
-func (k *call) stageFor(reader, start, n, t int) {
+func (k *call) stageFor(peer, start, n, t, lane int) {
 	if off, n := k.chunkOf(n, t); n > 0 {
-		k.src.Read(k.lane(k.rank, reader, k.g.NextBank(), n), start+off)
+		k.plan(k.outbox(peer, lane, !k.supply.byPart), k.src.From(start+off), n)
 		k.counters.StagedBytes += int64(n)
 	}
 }
 
-// prime makes sure that the step last posted holds every rank's first chunk. It
-// returns the number of chunks in the widest part.
-func (k *call) prime(widest int) (chunks int, err error) {
+// pipeline runs the staged path for parts of up to widest bytes. Between steps it
+// calls take to plan the use of chunk t, and stages chunk t+1. If there are replies,
+// chunk t goes back as results in the lane that it came in, so the chunks alternate
+// between two lanes, and take has one more turn to collect the last.
+func (k *call) pipeline(widest int, replies bool, f combiner, take func(t int)) error {
 	k.sizeChunk()
+	turns, lanes := (widest+k.chunk-1)/k.chunk, 1
+	if replies {
+		turns, lanes = turns+1, 2
+	}
 	if !k.primed {
-		k.stage(0)
-		err = k.step()
+		k.stage(0, 0)
+		k.weave(nil)
 	}
-	return (widest + k.chunk - 1) / k.chunk, err
-}
-
-// stream runs a one-way pipeline: read consumes chunk t from the peers' banks
-// while they stage chunk t+1.
-func (k *call) stream(widest int, read func(t, bank int)) error {
-	chunks, err := k.prime(widest)
-	for t := 0; t < chunks && err == nil; t++ {
-		bank, more := k.g.PostedBank(), t+1 < chunks
-		if more {
-			k.stage(t + 1)
-			if err = k.post(); err != nil {
-				break
+	for t := range turns {
+		if t > 0 || !k.primed {
+			if err := k.step(); err != nil {
+				return err
 			}
+			k.g.SwapLanes()
 		}
-		read(t, bank)
-		if more {
-			err = k.g.Await(k.ctx)
-		}
+		take(t)
+		k.stage(t+1, (t+1)%lanes)
+		k.weave(f)
 	}
-	return err
-}
-
-// roundTrip runs a two-way pipeline: answer turns chunk t into results in the
-// same bank, and collect takes them one step later. Collecting between a post and
-// its await gives a peer that is a little late the time to catch up, and is why
-// there are four banks.
-func (k *call) roundTrip(widest int, answer, collect func(t, bank int)) error {
-	chunks, err := k.prime(widest)
-	if err != nil {
-		return err
-	}
-	first := k.g.PostedBank()
-	bank := func(t int) int { return (first + t) % layout.Banks }
-	for t := range chunks {
-		answer(t, bank(t))
-		k.stage(t + 1)
-		if err := k.post(); err != nil {
-			return err
-		}
-		if t > 0 {
-			collect(t-1, bank(t-1))
-		}
-		if err := k.g.Await(k.ctx); err != nil {
-			return err
-		}
-	}
-	if chunks > 0 {
-		collect(chunks-1, bank(chunks-1))
+	if last := turns - 2; replies && last%2 == 1 {
+		k.g.RenumberLanes() // The next call starts in the lane that we have just read.
 	}
 	return nil
 }

@@ -13,6 +13,12 @@ type Buffer struct {
 // Of returns a view of b.
 func Of(b []byte) Buffer { return Buffer{flat: b} }
 
+// Set makes b a view of flat.
+func (b *Buffer) Set(flat []byte) { b.flat, b.list = flat, nil }
+
+// Flat returns b's bytes if it is one slice, and otherwise nil.
+func (b *Buffer) Flat() []byte { return b.flat }
+
 // Len returns the number of bytes in b.
 func (b *Buffer) Len() int {
 	if b.list == nil {
@@ -61,8 +67,10 @@ type List struct {
 
 // Reset empties l and lets go of its slices.
 func (l *List) Reset() {
-	clear(l.pieces)
-	l.pieces, l.ends = l.pieces[:0], l.ends[:0]
+	if len(l.pieces) > 0 {
+		clear(l.pieces)
+		l.pieces, l.ends = l.pieces[:0], l.ends[:0]
+	}
 }
 
 // Add puts b at the end of l.

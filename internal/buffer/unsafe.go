@@ -20,6 +20,9 @@ func Bytes[T any](s []T) []byte {
 // T must not be zero.
 func As[T any](b []byte) []T {
 	var zero T
+	if len(b) == 0 {
+		return nil // A pointer to a T here might reach past b's allocation.
+	}
 	return unsafe.Slice((*T)(Pointer(b)), len(b)/int(unsafe.Sizeof(zero)))
 }
 

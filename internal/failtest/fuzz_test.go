@@ -229,13 +229,13 @@ func FuzzRefs(f *testing.F) {
 		s := newSpecimen(t, direct, collectives[int(choice)%len(collectives)])
 		s.run(func() {
 			block := layout.View(s.block, s.plan.Shape)
-			bank := block.BankOf(1, 1)[:6*layout.RefSize]
+			board := block.BoardOf(1, 1)[:6*layout.RefSize]
 			// Spare refs get what an earlier call could have left there.
-			counts, refs := layout.RefsIn(bank)
+			counts, refs := layout.RefsIn(board)
 			for i := max(counts.Src+counts.Dst, 1); i < int64(len(refs)); i++ {
 				refs[i] = refs[0]
 			}
-			apply(damage, bank)
+			apply(damage, board)
 		})
 	})
 }

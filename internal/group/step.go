@@ -11,23 +11,24 @@ import (
 )
 
 // A collective is a series of steps. In each, every member writes to its own
-// slot and bank, posts the step, and awaits everyone else's post. A member
+// slot and board, posts the step, and awaits everyone else's post. A member
 // awaits step s before it posts s+1, so no member is ever two posts ahead of
 // another. Hence:
 //
-//   - A peer's slot for step s is stable from Await(s) until our Post(s+1),
-//     because the peer fills it again only after its own Await(s+1).
-//   - Likewise a bank filled for step s stays in place for as many further steps
-//     as there are spare banks.
+//   - A peer's slot and board for step s are stable from Await(s) until our Post(s+1),
+//     because the peer fills them again only after its own Await(s+1).
+//   - A lane has one holder at a time, if both ends swap after the same steps:
+//     each lets go before its Post, and takes over after its Await.
 //   - A stamp is compared only for equality, so the counter may wrap.
 //
 // Post synchronizes before the return of every member's Await for that step.
 type stepper struct {
-	step   uint32 // the last one posted
-	bank   int    // the bank that goes with it
-	seen   int    // members below this have posted it too
-	waiter futex.Waiter
-	Sleeps int64
+	step      uint32 // the last one posted
+	firstLane int    // which of a pair is lane 0
+	swapped   bool   // each lane is with the other end than at the start
+	seen      int    // members below this have posted it too
+	waiter    futex.Waiter
+	Sleeps    int64
 }
 
 // NextSlot returns this member's slot for the step that it will post next.
@@ -36,15 +37,32 @@ func (g *Group) NextSlot() *layout.Slot { return &g.Slots[(g.step+1)&1][g.Rank] 
 // Posted returns every member's slot for the step last posted.
 func (g *Group) Posted() []layout.Slot { return g.Slots[g.step&1] }
 
-// NextBank returns the bank that goes with the next step.
-func (g *Group) NextBank() int { return (g.bank + 1) % layout.Banks }
+// NextBoard returns this member's board for the step that it will post next.
+func (g *Group) NextBoard() []byte { return g.BoardOf(g.Rank, int(g.step+1)&1) }
 
-// PostedBank returns the bank that goes with the step last posted.
-func (g *Group) PostedBank() int { return g.bank }
+// PostedBoard returns a member's board for the step last posted.
+func (g *Group) PostedBoard(member int) []byte { return g.BoardOf(member, int(g.step)&1) }
+
+// HeldLane returns one of the lanes that this member holds for a peer.
+func (g *Group) HeldLane(peer, lane int) []byte {
+	lane ^= g.firstLane
+	if g.swapped {
+		return g.LaneOf(peer, g.Rank, lane)
+	}
+	return g.LaneOf(g.Rank, peer, lane)
+}
+
+// SwapLanes trades lanes with every peer. All members must call it, or none,
+// straight after the same Await.
+func (g *Group) SwapLanes() { g.swapped = !g.swapped }
+
+// RenumberLanes exchanges the numbers of the two lanes held for each peer. All
+// members must call it, or none, between the same two steps.
+func (g *Group) RenumberLanes() { g.firstLane ^= 1 }
 
 // Post publishes this member's next step.
 func (g *Group) Post() {
-	g.step, g.bank, g.seen = g.step+1, g.NextBank(), 0
+	g.step, g.seen = g.step+1, 0
 	g.Posted()[g.Rank].Stamp.Store(g.step)
 	// Only the last to post need ring, and it is sure to see all the others.
 	if bell := &g.Group.Bell; bell.Armed() && g.arrived() {

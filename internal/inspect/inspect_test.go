@@ -27,7 +27,7 @@ type image struct {
 
 func newImage() *image {
 	const rootOff = shm.First + (layout.JobSize+4095)&^4095
-	shape := tune.For(new(layout.Job), testSize, false).Shape // inspect reads no banks
+	shape := tune.For(new(layout.Job), testSize, false).Shape // inspect reads no staging memory
 	mem := buffer.Aligned(rootOff + shape.Len())
 	im := &image{mem, layout.At[layout.Job](mem[shm.First:]), layout.View(mem[rootOff:], shape)}
 	h := im.header

@@ -21,10 +21,10 @@ const (
 )
 
 const (
-	// Banks is how many staging banks each member has. Steps use them in turn.
-	Banks = 4
-	// MinPayload is the least that a slot holds after its header.
-	MinPayload = 1024 - HeaderSize
+	// Lanes is how many lanes a member holds for each peer.
+	Lanes = 2
+	// PayloadSize is how much a slot holds after its header.
+	PayloadSize = 1024 - HeaderSize
 	// TableExtra is how many words a table has besides one for each member.
 	TableExtra = 2
 )
@@ -38,19 +38,17 @@ func sliceAt[T any](mem []byte, n int) []T {
 	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(mem[:uintptr(n)*unsafe.Sizeof(*new(T))]))), n)
 }
 
-// A Shape gives the sizes, in bytes, that vary from group to group.
-type Shape struct {
-	Size    int // members
-	Payload int // room in a slot, at least MinPayload
-	Lane    int // room in a bank for each member, a multiple of 64; 0 for no banks
-}
+// A Shape gives the sizes that vary from group to group. Board and Lane are bytes,
+// multiples of 64, and 0 for goroutine ranks, which stage nothing.
+type Shape struct{ Size, Board, Lane int }
 
-// A block is, in order: the Group; the Members; the table of links; each
-// member's two slots; and each member's banks. A slot is a Header, a payload
-// and a table of words.
+// A block is, in order: the Group; the Members; the table of links; each member's
+// two slots; and the staging memory, which is two boards for each member and the
+// lanes that it starts out holding. A slot is a Header, a payload and a table.
 
-func (s Shape) tableOff() int { return roundUp(HeaderSize+s.Payload, spacing) }
-func (s Shape) slotSize() int { return s.tableOff() + roundUp(8*(s.Size+TableExtra), spacing) }
+const tableOff = HeaderSize + PayloadSize
+
+func (s Shape) slotSize() int { return tableOff + roundUp(8*(s.Size+TableExtra), spacing) }
 func (s Shape) linksOff() int { return s.MemberOff(s.Size) }
 
 // MemberOff returns the offset of a Member within the block.
@@ -61,13 +59,13 @@ func (s Shape) SlotOff(member, parity int) int {
 	return s.linksOff() + roundUp(8*s.Size*s.Size, spacing) + (2*member+parity)*s.slotSize()
 }
 
-// Bank returns the size of one bank.
-func (s Shape) Bank() int { return s.Size * s.Lane }
+// Staging returns the size of one member's share of the staging memory.
+func (s Shape) Staging() int { return 2*s.Board + Lanes*(s.Size-1)*s.Lane }
 
-func (s Shape) banksOff() int { return roundUp(s.SlotOff(s.Size, 0), 4096) }
+func (s Shape) stagingOff() int { return roundUp(s.SlotOff(s.Size, 0), 4096) }
 
 // Len returns the size of the block.
-func (s Shape) Len() int { return s.banksOff() + s.Size*Banks*s.Bank() }
+func (s Shape) Len() int { return s.stagingOff() + s.Size*s.Staging() }
 
 func roundUp(n, to int) int { return (n + to - 1) / to * to }
 
@@ -78,8 +76,8 @@ type Block struct {
 	Members []Member
 	Slots   [2][]Slot // by parity, then by member
 
-	links []atomic.Int64
-	banks []byte
+	links   []atomic.Int64
+	staging []byte
 }
 
 // A Slot is where a member posts one step.
@@ -89,6 +87,11 @@ type Slot struct {
 	Table   []uint64
 }
 
+// Lines returns the header and the first n bytes of the payload.
+func (s *Slot) Lines(n int) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(s.Header)), HeaderSize+len(s.Payload[:n]))
+}
+
 // View returns the block in mem, which is s.Len() bytes long.
 func View(mem []byte, s Shape) Block {
 	b := Block{
@@ -96,7 +99,7 @@ func View(mem []byte, s Shape) Block {
 		Group:   At[Group](mem),
 		Members: sliceAt[Member](mem[s.MemberOff(0):], s.Size),
 		links:   sliceAt[atomic.Int64](mem[s.linksOff():], s.Size*s.Size),
-		banks:   mem[s.banksOff():s.Len()],
+		staging: mem[s.stagingOff():s.Len()],
 	}
 	for parity := range b.Slots {
 		b.Slots[parity] = make([]Slot, s.Size)
@@ -104,8 +107,8 @@ func View(mem []byte, s Shape) Block {
 			slot := mem[s.SlotOff(member, parity):]
 			b.Slots[parity][member] = Slot{
 				Header:  At[Header](slot),
-				Payload: slot[HeaderSize:][:s.Payload:s.Payload],
-				Table:   sliceAt[uint64](slot[s.tableOff():], s.Size+TableExtra),
+				Payload: slot[HeaderSize:][:PayloadSize:PayloadSize],
+				Table:   sliceAt[uint64](slot[tableOff:], s.Size+TableExtra),
 			}
 		}
 	}
@@ -116,13 +119,20 @@ func View(mem []byte, s Shape) Block {
 // until made.
 func (b *Block) LinksTo(member int) []atomic.Int64 { return b.links[member*b.Size:][:b.Size] }
 
-// BankOf returns one of a member's banks.
-func (b *Block) BankOf(member, bank int) []byte {
-	n := b.Bank()
-	return b.banks[(member*Banks+bank)*n:][:n:n]
+// BoardOf returns a member's board 0 or 1.
+func (b *Block) BoardOf(member, parity int) []byte {
+	return b.staging[member*b.Staging()+parity*b.Board:][:b.Board:b.Board]
 }
 
-// RefsIn returns the counts at the start of a bank, and all the room after them.
-func RefsIn(bank []byte) (*Refs, []Ref) {
-	return At[Refs](bank), sliceAt[Ref](bank, len(bank)/RefSize)[1:]
+// LaneOf returns one of the lanes that a member starts out holding for a peer.
+func (b *Block) LaneOf(member, peer, lane int) []byte {
+	if peer > member {
+		peer--
+	}
+	return b.staging[member*b.Staging()+2*b.Board+(peer*Lanes+lane)*b.Lane:][:b.Lane:b.Lane]
+}
+
+// RefsIn returns the counts at the start of a board, and all the room after them.
+func RefsIn(board []byte) (*Refs, []Ref) {
+	return At[Refs](board), sliceAt[Ref](board, len(board)/RefSize)[1:]
 }

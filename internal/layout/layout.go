@@ -154,9 +154,10 @@ type Offer uint32
 
 // The bits of an Offer.
 const (
-	OfferInline  Offer = 1 << iota // it is in the slot
+	OfferInline  Offer = 1 << iota // all of it is published
 	OfferDirect                    // peers can reach the buffers themselves
-	OfferStaged                    // the first chunk is in the bank
+	OfferStaged                    // the first chunk is staged
+	OfferLanes                     // it has put something in its lanes, so they must change hands
 	OfferInPlace                   // dst is src
 	OfferInvalid                   // an argument is bad, and nothing is on offer
 
@@ -164,7 +165,7 @@ const (
 	OfferNothing = OfferInline | OfferDirect | OfferStaged
 )
 
-// A Ref locates part of an allocation. For the direct path, a bank starts with
+// A Ref locates part of an allocation. For the direct path, a board starts with
 // [Refs].
 type Ref struct {
 	Base, Size int64 // the allocation's range

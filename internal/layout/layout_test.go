@@ -12,7 +12,7 @@ func TestWritersAreApart(t *testing.T) {
 		m Member
 		l Link
 	)
-	shape := Shape{Size: 3, Payload: 1000, Lane: 64}
+	shape := Shape{Size: 3, Board: 64, Lane: 64}
 	for name, off := range map[string]uintptr{
 		"Job.Revocations":   unsafe.Offsetof(j.Revocations),
 		"Group.Bell":        unsafe.Offsetof(g.Bell),
@@ -37,7 +37,7 @@ func TestWritersAreApart(t *testing.T) {
 
 // Every part of a block gets a different fill, and must still have it at the end.
 func TestPartsOfABlockAreDisjoint(t *testing.T) {
-	shape := Shape{Size: 5, Payload: MinPayload + 8, Lane: 128}
+	shape := Shape{Size: 5, Board: 192, Lane: 128}
 	b := View(make([]byte, shape.Len()), shape)
 	parts := [][]byte{unsafe.Slice((*byte)(unsafe.Pointer(b.Group)), GroupSize)}
 	for r := range shape.Size {
@@ -49,8 +49,11 @@ func TestPartsOfABlockAreDisjoint(t *testing.T) {
 			parts = append(parts, unsafe.Slice((*byte)(unsafe.Pointer(s.Header)), HeaderSize), s.Payload,
 				unsafe.Slice((*byte)(unsafe.Pointer(&s.Table[0])), 8*len(s.Table)))
 		}
-		for bank := range Banks {
-			parts = append(parts, b.BankOf(r, bank))
+		parts = append(parts, b.BoardOf(r, 0), b.BoardOf(r, 1))
+		for peer := range shape.Size {
+			for lane := 0; lane < Lanes && peer != r; lane++ {
+				parts = append(parts, b.LaneOf(r, peer, lane))
+			}
 		}
 	}
 	for i, part := range parts {

@@ -13,11 +13,12 @@ import (
 
 const (
 	line = 64
-	// A member's banks, with its slots, stay under 4 MiB.
-	maxBank = (4<<20 - 256<<10) / layout.Banks
-	// A bank also holds the references of the direct path, and whole elements
-	// for a caller's function, however small the chunk is.
-	minBank = 64 << 10
+	// A member's two boards and two sets of lanes, with its slots, stay under 4 MiB.
+	maxBoard = 832 << 10
+	maxLanes = 1 << 20
+	// However small the chunk, a board holds the references of the direct path, and
+	// lanes hold whole elements for a caller's function.
+	minRoom = 64 << 10
 	// Up to this size a copy is cheaper than the direct path's second step.
 	tiny      = 512
 	maxInline = 64 << 10
@@ -32,7 +33,7 @@ var FirstStep uint32
 func Read(cpus int) (layout.Tuning, error) {
 	caches := host.ReadCaches()
 	t := layout.Tuning{CPUs: int64(cpus), L1: int64(caches.L1), L2: int64(caches.L2), Inline: -1, FirstStep: int64(FirstStep)}
-	if err := override(&t.Chunk, "HUDDLE_CHUNK", 1, maxBank); err != nil {
+	if err := override(&t.Chunk, "HUDDLE_CHUNK", 1, maxLanes); err != nil {
 		return t, err
 	}
 	return t, override(&t.Inline, "HUDDLE_INLINE", 0, maxInline)
@@ -59,17 +60,18 @@ type Plan struct {
 	Shape   layout.Shape
 	Crowded bool // the job's ranks outnumber its CPUs
 
-	Tiny   int // up to this, any buffer goes inline
-	Inline int // up to this, a buffer that peers cannot reach goes inline
-	Chunk  int // staged for each peer in one step
-	Common int // staged in one step when every peer gets the same bytes
-	Stride int // done on the direct path between looks for a failure
-	Ring   int // the capacity of a link
+	Tiny   int  // up to this, any buffer goes inline
+	Inline int  // up to this, so does a reduction that would otherwise be staged
+	Chunk  int  // staged for each peer in one step
+	Common int  // staged in one step when every peer gets the same bytes
+	Weave  bool // do the work between two steps all at once, not stream by stream
+	Stride int  // done on the direct path between looks for a failure
+	Ring   int  // the capacity of a link
 }
 
 // For returns the plan for a group of size members in job. Every value is in
 // range whatever job holds.
-func For(job *layout.Job, size int, banks bool) Plan {
+func For(job *layout.Job, size int, staging bool) Plan {
 	t := job.Tuning
 	l1, l2 := int(min(max(t.L1, 8<<10), maxCache)), int(min(max(t.L2, 64<<10), maxCache))
 	peers := max(size-1, 1)
@@ -82,24 +84,30 @@ func For(job *layout.Job, size int, banks bool) Plan {
 	}
 	p.Tiny = min(p.Inline, tiny)
 
-	// The banks that a rank fills and reads should stay in its L2 together. In a
-	// crowded job each step costs a context switch a rank, so few steps matter more.
-	p.Chunk = max(l2/(4*layout.Banks)/peers, 4<<10)
-	p.Common = max(p.Chunk, l2/(4*layout.Banks))
+	// The lanes that a rank works on should stay in its L2, beside the buffers that
+	// stream through it. In a crowded job each step costs every rank a context
+	// switch, so few steps matter more.
+	p.Chunk, p.Common = max(l2/8/peers, 4<<10), l2/8
 	if p.Crowded {
-		p.Chunk, p.Common = maxBank, maxBank
+		p.Chunk, p.Common = maxLanes, maxBoard
 	}
+	p.Weave = size == 2
 	p.Stride = max(2*l2/size, 4<<10)
 	if t.Chunk > 0 {
-		n := int(min(t.Chunk, maxBank))
+		n := int(min(t.Chunk, maxLanes))
 		p.Chunk, p.Common, p.Stride = n, n, n
 	}
-	lane := min(max(p.Chunk, minBank/size)+line-1, maxBank/size) &^ (line - 1)
-	p.Chunk, p.Common = min(p.Chunk, lane), min(p.Common, lane*size)
+	room := func(n, least, most int) int { return min(max(n, least)+line-1, most) &^ (line - 1) }
+	lane := room(p.Chunk, minRoom/peers, min(maxLanes/peers, maxBoard))
+	board := minRoom // A pair sends everything by lane.
+	if size > 2 {
+		board = room(p.Common, max(lane, minRoom), maxBoard)
+	}
+	p.Chunk, p.Common = min(p.Chunk, lane), min(p.Common, board)
 
-	p.Shape = layout.Shape{Size: size, Payload: max(p.Inline, layout.MinPayload)}
-	if banks {
-		p.Shape.Lane = lane
+	p.Shape = layout.Shape{Size: size}
+	if staging {
+		p.Shape.Board, p.Shape.Lane = board, lane
 	}
 
 	// A rank's links take at most 8 MiB, even if it sends to every peer.

@@ -14,16 +14,17 @@ func TestEveryPlanKeepsTheLimits(t *testing.T) {
 		{CPUs: 2, L1: 32 << 10, L2: 512 << 10, Inline: -1},
 		{CPUs: 512, L1: 128 << 10, L2: 16 << 20, Inline: -1},
 		{CPUs: 512, Chunk: 1},
-		{Chunk: maxBank, Inline: maxInline},
+		{Chunk: maxLanes, Inline: maxInline},
 		{CPUs: -1, L1: math.MaxInt64, L2: math.MinInt64, Chunk: math.MaxInt64, Inline: math.MaxInt64},
 	} {
 		for size := 1; size <= layout.MaxRanks; size++ {
 			job.Size, job.Tuning = int64(size), tuning
 			p := For(job, size, true)
 			s := p.Shape
-			if s.Len()/size > 4<<20 || s.Lane%line != 0 || s.Bank() < minBank/2 ||
-				p.Chunk < 1 || p.Chunk > s.Lane || p.Common < 1 || p.Common > s.Bank() || p.Stride < 1 ||
-				p.Tiny > p.Inline || p.Inline > s.Payload || p.Ring < 16<<10 {
+			if s.Len()/size > 4<<20 || s.Lane%line != 0 || s.Board%line != 0 ||
+				p.Chunk < 1 || p.Chunk > s.Lane || p.Common < 1 || p.Common > s.Board || size > 2 && s.Lane > s.Board ||
+				p.Tiny > min(p.Inline, layout.PayloadSize) || p.Inline > s.Board || size == 2 && p.Inline > s.Lane ||
+				p.Stride < 1 || p.Ring < 16<<10 {
 				t.Fatalf("%+v gives %+v, with %d bytes a rank", tuning, p, s.Len()/size)
 			}
 		}
