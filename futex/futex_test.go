@@ -33,7 +33,7 @@ func TestBarrierHoldsEveryRound(t *testing.T) {
 		ctx := hangGuard(t)
 		for range parties {
 			wg.Go(func() {
-				w := Waiter{Scope: scope, Crowded: true}
+				w := Waiter{Scope: scope, Crowd: parties}
 				for round := range int64(rounds) {
 					arrived.Add(1)
 					if err := b.Wait(ctx, &w, parties); err != nil {

@@ -9,15 +9,17 @@ import (
 )
 
 const (
-	spinFor  = 20 * time.Microsecond // about the cost of a sleep and a wake
-	yieldFor = time.Millisecond      // beyond this, a wake adds only a few percent
+	spinFor = 20 * time.Microsecond // about the cost of a sleep and a wake
 
-	// A yield this slow gave a whole time slice to someone who does not yield
-	// back. A sleeper preempts such a process when woken; a yielder waits.
-	slowYield = time.Millisecond
-	// After a slow yield, do without yielding for this many times as long.
-	yieldPenalty = 32
-	maxPenalty   = 200 * time.Millisecond
+	// Once a wait has lasted this long for each party on the CPU, and at least
+	// minYieldFor, sleeping adds only a few percent to it.
+	yieldPerParty = 250 * time.Microsecond
+	minYieldFor   = time.Millisecond
+
+	// One yield that takes all that time has probably given a time slice to a process
+	// that does not yield back. A sleeper preempts such a process when it is woken,
+	// but a yielder waits. So each slow yield in a row doubles a rest from yielding.
+	maxRest = 200 * time.Millisecond
 
 	spinsPerClockRead = 32
 	yieldsPerGosched  = 16
@@ -31,11 +33,11 @@ func now() time.Duration { return time.Since(epoch) }
 // between waits: it learns when yielding does harm.
 type Waiter struct {
 	Scope Scope
-	// Crowded says that the parties outnumber the CPUs, so that spinning would
-	// only keep the awaited one from running.
-	Crowded bool
+	// Crowd is the number of parties for each CPU, rounded up. Above 1 the Waiter
+	// does not spin, which would only keep the awaited party from running.
+	Crowd int
 
-	noYieldUntil time.Duration
+	rest, restUntil time.Duration
 }
 
 // Wait returns nil once ready reports true, or else the error of ctx. Whoever
@@ -51,10 +53,10 @@ func (w *Waiter) Wait(ctx context.Context, b *Bell, ready func() bool) error {
 }
 
 // Poll is the first half of [Waiter.Wait]. It spins and then yields, for about
-// a millisecond in all, and reports whether ready became true. It does not
+// a millisecond unless the crowd is large, and reports whether ready became true. It does not
 // allocate.
 func (w *Waiter) Poll(ready func() bool) bool {
-	if w.Crowded {
+	if w.Crowd > 1 {
 		return ready() || w.yield(ready)
 	}
 	return spin(ready) || w.yield(ready)
@@ -87,8 +89,8 @@ func spin(ready func() bool) bool {
 }
 
 func (w *Waiter) yield(ready func() bool) bool {
-	start := now()
-	if start < w.noYieldUntil {
+	start, limit := now(), max(minYieldFor, time.Duration(w.Crowd)*yieldPerParty)
+	if start < w.restUntil {
 		return false
 	}
 	for i, before := 1, start; ; i++ {
@@ -100,13 +102,15 @@ func (w *Waiter) yield(ready func() bool) bool {
 			kernelYield()
 		}
 		after := now()
-		if took := after - before; took > slowYield {
-			w.noYieldUntil = after + min(took*yieldPenalty, maxPenalty)
+		if after-before > limit {
+			w.restUntil, w.rest = after+w.rest, min(max(2*w.rest, limit), maxRest)
+		} else {
+			w.rest -= w.rest / 8
 		}
 		if ready() {
 			return true
 		}
-		if after-start > yieldFor {
+		if after-start > limit {
 			return false
 		}
 		before = after

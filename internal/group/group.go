@@ -117,7 +117,7 @@ func (g *Group) list(old, h layout.Handle) {
 
 // NewWaiter returns a waiter that suits the job.
 func (g *Group) NewWaiter() futex.Waiter {
-	return futex.Waiter{Scope: g.Job.Scope(), Crowded: g.Plan.Crowded}
+	return futex.Waiter{Scope: g.Job.Scope(), Crowd: g.Plan.Crowd}
 }
 
 // Enter keeps the group's memory mapped until Leave. It fails after Close.

@@ -57,8 +57,8 @@ func override(value *int64, name string, lo, hi int64) error {
 
 // A Plan is the sizes, in bytes, for one group.
 type Plan struct {
-	Shape   layout.Shape
-	Crowded bool // the job's ranks outnumber its CPUs
+	Shape layout.Shape
+	Crowd int // the job's ranks for each of its CPUs, rounded up
 
 	Tiny   int  // up to this, any buffer goes inline
 	Inline int  // up to this, so does a reduction that would otherwise be staged
@@ -75,7 +75,7 @@ func For(job *layout.Job, size int, staging bool) Plan {
 	t := job.Tuning
 	l1, l2 := int(min(max(t.L1, 8<<10), maxCache)), int(min(max(t.L2, 64<<10), maxCache))
 	peers := max(size-1, 1)
-	p := Plan{Crowded: job.Size > t.CPUs}
+	p := Plan{Crowd: int((min(max(job.Size, 1), layout.MaxRanks)-1)/max(t.CPUs, 1)) + 1}
 
 	// Inline, each rank reads every rank's data, which should fit in L1 easily.
 	p.Inline = min(max(l1/2/size, tiny), maxInline)
@@ -88,7 +88,7 @@ func For(job *layout.Job, size int, staging bool) Plan {
 	// stream through it. In a crowded job each step costs every rank a context
 	// switch, so few steps matter more.
 	p.Chunk, p.Common = max(l2/8/peers, 4<<10), l2/8
-	if p.Crowded {
+	if p.Crowd > 1 {
 		p.Chunk, p.Common = maxLanes, maxBoard
 	}
 	p.Weave = size == 2
