@@ -20,6 +20,8 @@ const (
 	// that does not yield back. A sleeper preempts such a process when it is woken,
 	// but a yielder waits. So each slow yield in a row doubles a rest from yielding.
 	maxRest = 200 * time.Millisecond
+	// With such a process about, spinning through a peer's wake-up is cheaper too.
+	maxExtraSpin = 500 * time.Microsecond
 
 	spinsPerClockRead = 32
 	yieldsPerGosched  = 16
@@ -38,6 +40,9 @@ type Waiter struct {
 	Crowd int
 
 	rest, restUntil time.Duration
+	// sharing says that the last wait ended with its first yield, so the awaited
+	// party is probably on this CPU, whatever Crowd says.
+	sharing bool
 }
 
 // Wait returns nil once ready reports true, or else the error of ctx. Whoever
@@ -59,7 +64,7 @@ func (w *Waiter) Poll(ready func() bool) bool {
 	if w.Crowd > 1 {
 		return ready() || w.yield(ready)
 	}
-	return spin(ready) || w.yield(ready)
+	return w.spin(ready) || w.yield(ready)
 }
 
 // Sleep is the second half of [Waiter.Wait], for callers that have more to look
@@ -69,19 +74,23 @@ func (w *Waiter) Sleep(ctx context.Context, b *Bell, timeout time.Duration, read
 	return b.sleep(ctx, w.Scope, max(timeout, 0), ready)
 }
 
-func spin(ready func() bool) bool {
+func (w *Waiter) spin(ready func() bool) bool {
 	var end time.Duration
 	for {
-		for range spinsPerClockRead {
+		for i := range spinsPerClockRead {
 			// Even the first look waits a moment. If the writer is about to store, a
 			// look just before takes its cache line away, and costs two more trips.
 			cpu.Pause()
 			if ready() {
+				w.sharing = w.sharing && i == 0 // It came while we held the CPU.
 				return true
 			}
 		}
+		if w.sharing {
+			return false
+		}
 		if t := now(); end == 0 {
-			end = t + spinFor
+			end = t + spinFor + min(w.rest, maxExtraSpin)
 		} else if t > end {
 			return false
 		}
@@ -107,7 +116,8 @@ func (w *Waiter) yield(ready func() bool) bool {
 		} else {
 			w.rest -= w.rest / 8
 		}
-		if ready() {
+		done := ready()
+		if w.sharing = done && i == 1; done {
 			return true
 		}
 		if after-start > limit {
