@@ -33,6 +33,7 @@ type call struct {
 	routes   []route // by source
 	expected []int   // the recvCounts of an AllToAllV
 	pieces   buffer.List
+	refs     []layout.Ref
 	lists    [][2]buffer.List // the peers' src and dst, when they come in pieces
 
 	ins, outs       []buffer.Buffer // the operands of combine

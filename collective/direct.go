@@ -1,6 +1,8 @@
 package collective
 
 import (
+	"slices"
+
 	"github.com/huddle/huddle/internal/buffer"
 	"github.com/huddle/huddle/internal/fault"
 	"github.com/huddle/huddle/internal/layout"
@@ -16,16 +18,26 @@ func (k *call) lend() bool {
 	if g.Job.InProcess() || k.size == 1 {
 		return true
 	}
-	counts, refs := layout.RefsIn(g.NextBoard())
-	src, ok := g.Job.Locate(refs, k.src)
-	dst := 0
+	var ok bool
+	k.refs, ok = g.Job.Locate(k.refs[:0], k.src)
+	counts := layout.Refs{Src: int64(len(k.refs))}
 	if ok && k.supply.dst {
-		dst, ok = g.Job.Locate(refs[src:], k.dst)
+		k.refs, ok = g.Job.Locate(k.refs, k.dst)
+		counts.Dst = int64(len(k.refs)) - counts.Src
 	}
-	if ok {
-		counts.Src, counts.Dst = int64(src), int64(dst)
+	if !ok {
+		return false
 	}
-	return ok
+	published, room := layout.RefsIn(g.NextBoard())
+	if len(k.refs) > len(room) {
+		return false
+	}
+	// Buffers are usually reused, and then the peers have all this in their caches.
+	if *published != counts || !slices.Equal(room[:len(k.refs)], k.refs) {
+		*published = counts
+		copy(room, k.refs)
+	}
+	return true
 }
 
 // borrow fills in the loans of process peers from what they published.

@@ -75,9 +75,10 @@ func (j *Job) Free(b []byte) bool {
 	return true
 }
 
-// Locate writes to refs where the runs of b lie in this rank's allocations, and
-// returns how many there are. It fails if one lies outside, or refs is too short.
-func (j *Job) Locate(refs []layout.Ref, b *buffer.Buffer) (n int, ok bool) {
+// Locate appends to refs where the runs of b lie in this rank's allocations. It
+// fails if one lies outside them.
+func (j *Job) Locate(refs []layout.Ref, b *buffer.Buffer) (_ []layout.Ref, ok bool) {
+	first := len(refs)
 	j.allocs.mu.RLock()
 	defer j.allocs.mu.RUnlock()
 	for done, total := 0, b.Len(); done < total; {
@@ -88,24 +89,20 @@ func (j *Job) Locate(refs []layout.Ref, b *buffer.Buffer) (n int, ok bool) {
 			i--
 		}
 		if i < 0 {
-			return 0, false
+			return refs, false
 		}
 		a := &j.allocs.list[i]
 		off := buffer.Address(run) - buffer.Address(a.mem)
 		if off+uintptr(len(run)) > uintptr(len(a.mem)) {
-			return 0, false
+			return refs, false
 		}
-		if n > 0 && refs[n-1].Base == a.off && refs[n-1].Off+refs[n-1].Len == int64(off) {
-			refs[n-1].Len += int64(len(run))
-			continue
+		if last := len(refs) - 1; last >= first && refs[last].Base == a.off && refs[last].Off+refs[last].Len == int64(off) {
+			refs[last].Len += int64(len(run))
+		} else {
+			refs = append(refs, layout.Ref{Base: a.off, Size: int64(len(a.mem)), Off: int64(off), Len: int64(len(run))})
 		}
-		if n == len(refs) {
-			return 0, false
-		}
-		refs[n] = layout.Ref{Base: a.off, Size: int64(len(a.mem)), Off: int64(off), Len: int64(len(run))}
-		n++
 	}
-	return n, true
+	return refs, true
 }
 
 const (
