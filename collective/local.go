@@ -1,6 +1,7 @@
 package collective
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -50,16 +51,17 @@ func Run(ctx context.Context, size int, rank func(context.Context, *Comm) error)
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	var (
-		wg    sync.WaitGroup
-		once  sync.Once
-		first error
-		errs  = make([]error, size)
+		wg   sync.WaitGroup
+		mu   sync.Mutex
+		errs []error // in the order of their return
 	)
 	for r, c := range comms {
 		wg.Go(func() {
 			guard("run", r, func() error { return rank(ctx, c) }, func(err error, crashed bool) {
-				if errs[r] = err; err != nil {
-					once.Do(func() { first = err })
+				if err != nil {
+					mu.Lock()
+					errs = append(errs, err)
+					mu.Unlock()
 					c.abandon(err, crashed)
 					cancel(err)
 				}
@@ -69,11 +71,21 @@ func Run(ctx context.Context, size int, rank func(context.Context, *Comm) error)
 		})
 	}
 	wg.Wait()
-	// A rank that has been aborted may return before the one that aborted it.
-	if by := comms[0].g.Breaker(); errors.Is(first, ErrAborted) && by >= 0 && errs[by] != nil {
-		return errs[by]
+	return firstCause(errs)
+}
+
+// firstCause returns the first of errs, unless that only reports what another rank
+// did. A rank that aborts or closes a Comm on its way out may return after the peers
+// that this wakes.
+func firstCause(errs []error) error {
+	for i, err := range errs {
+		byPeer := errors.Is(err, ErrPeerLost) || errors.Is(err, ErrAborted)
+		byRun := i > 0 && errors.Is(err, context.Canceled)
+		if !byPeer && !byRun {
+			return err
+		}
 	}
-	return first
+	return cmp.Or(errs...)
 }
 
 // abandon breaks c because its rank has failed.

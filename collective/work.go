@@ -65,6 +65,9 @@ type lenderKey struct{ c *Comm }
 func (c *Comm) Start(ctx context.Context, f func(context.Context, *Comm) error) *Work {
 	w := newWork()
 	if c != nil {
+		if err := c.checkNotLent(ctx, "start"); err != nil {
+			return w.finish(err)
+		}
 		c.starting.Lock()
 		defer c.starting.Unlock()
 	}
@@ -91,8 +94,8 @@ func (c *Comm) runStarted(ctx context.Context, previous, w *Work, f func(context
 	}
 	lent := &Comm{member: c.member}
 	ctx = context.WithValue(ctx, lenderKey{c}, w)
-	guard("start", c.Rank(), func() error { return f(ctx, lent) }, func(err error, _ bool) {
-		if r, ok := errors.AsType[*refusal](err); err != nil && (!ok || r.g != c.g) {
+	guard("start", c.Rank(), func() error { return f(ctx, lent) }, func(err error, crashed bool) {
+		if r, ok := errors.AsType[*refusal](err); crashed || err != nil && (!ok || r.g != c.g) {
 			c.Abort(err)
 		}
 		if !lent.turn.CompareAndSwap(turnFree, turnOver) {
@@ -106,14 +109,23 @@ func (c *Comm) runStarted(ctx context.Context, previous, w *Work, f func(context
 	})
 }
 
+// checkNotLent catches a Start's function that uses the Comm it was started on, and
+// so would wait for itself.
+func (c *Comm) checkNotLent(ctx context.Context, op string) error {
+	if own, ok := ctx.Value(lenderKey{c}).(*Work); ok && !own.finished() {
+		return newError(op, 0, fault.Invalid(c.Rank(), "a Start's function must use the Comm that it is given"))
+	}
+	return nil
+}
+
 // awaitStarted waits for earlier Starts, on behalf of a collective.
 func (c *Comm) awaitStarted(ctx context.Context, op string) error {
 	w := c.started.Load()
 	if w == nil {
 		return nil
 	}
-	if own, ok := ctx.Value(lenderKey{c}).(*Work); ok && !own.finished() {
-		return newError(op, 0, fault.Invalid(c.Rank(), "a Start's function must use the Comm that it is given"))
+	if err := c.checkNotLent(ctx, op); err != nil {
+		return err
 	}
 	g := c.g
 	for patience := g.NewPatience(ctx); !w.finished(); {

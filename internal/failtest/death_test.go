@@ -236,3 +236,24 @@ func TestStoppedRankIsNotDead(t *testing.T) {
 	}
 	succeed(t, ranks...)
 }
+
+func TestRunReturnsTheCauseThatCameSecond(t *testing.T) {
+	cause := errors.New("the real cause")
+	for name, leave := range map[string]func(*collective.Comm){
+		"close": func(c *collective.Comm) { c.Close() },
+		"abort": func(c *collective.Comm) { c.Abort(errors.New("leaving")) },
+	} {
+		err := collective.Run(t.Context(), 2, func(ctx context.Context, c *collective.Comm) error {
+			sub, err := c.Split(ctx, 0, 0)
+			if err != nil || c.Rank() == 0 {
+				return errors.Join(err, sub.Barrier(ctx))
+			}
+			leave(sub)
+			<-ctx.Done() // Rank 0 has returned.
+			return cause
+		})
+		if !errors.Is(err, cause) {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}

@@ -111,3 +111,30 @@ func TestDeathFailsEveryStart(t *testing.T) {
 			want(all[2].Wait(), collective.ErrPeerLost, []int{0}))
 	})), 0)
 }
+
+func TestStartAbortsOnAPanicWithAMismatch(t *testing.T) {
+	ranktest.Goroutines(t, 1, func(ctx context.Context, c *collective.Comm) error {
+		_ = c.Start(ctx, func(ctx context.Context, c *collective.Comm) error {
+			panic(collective.Broadcast(ctx, c, []int{1}, -1))
+		}).Wait()
+		if err := c.Barrier(ctx); !errors.Is(err, collective.ErrAborted) {
+			return fmt.Errorf("after the panic: %w", err)
+		}
+		return nil
+	})
+}
+
+func TestStartOnTheOuterCommIsInvalid(t *testing.T) {
+	ranktest.Goroutines(t, 1, func(ctx context.Context, c *collective.Comm) error {
+		returned := make(chan struct{})
+		w := c.Start(ctx, func(ctx context.Context, _ *collective.Comm) error {
+			<-returned
+			return c.Start(ctx, func(context.Context, *collective.Comm) error { return nil }).Wait()
+		})
+		close(returned)
+		if err := w.Wait(); !errors.Is(err, collective.ErrInvalid) {
+			return fmt.Errorf("got %w", err)
+		}
+		return nil
+	})
+}

@@ -136,18 +136,9 @@ func (g *Group) publish(f *fault.Fault) bool {
 	return true
 }
 
-// Breaker returns the member that broke the group, or -1. For goroutine ranks it
-// works after Close too.
-func (g *Group) Breaker() int {
-	if by := g.Group.Broken.Load() - 1; by < uint32(g.Size) {
-		return int(by)
-	}
-	return -1
-}
-
 func (g *Group) readCause() *fault.Fault {
-	by := g.Breaker()
-	if by < 0 {
+	by := g.Group.Broken.Load() - 1
+	if by >= uint32(g.Size) {
 		return fault.New(fault.ErrAborted, nil, "%v", fault.Damaged("no member broke the group"))
 	}
 	return DecodeCause(&g.Members[by].Cause, g.Size)
