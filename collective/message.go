@@ -63,7 +63,10 @@ func Recv[T any](ctx context.Context, c *Comm, dst []T, from, tag int) (Status, 
 
 // SendRecv sends src to one rank while it receives dst from another, or the same,
 // both with one tag. Ranks that all call it cannot deadlock. The buffers must not
-// overlap. If the receive fails, the message sent may still be delivered.
+// overlap.
+//
+// If the receive fails, the send still goes ahead, from a copy; past 64 MiB of such
+// copies the Comm breaks instead. It also breaks if ctx ends with one half done.
 func SendRecv[T any](ctx context.Context, c *Comm, dst, src []T, from, to, tag int) (Status, error) {
 	return c.exchange(ctx, "sendrecv", elemOf[T](), request(layout.Send, src, to, tag), request(layout.Recv, dst, from, tag))
 }

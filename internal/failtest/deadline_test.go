@@ -178,3 +178,27 @@ func TestExpiryBeforeDataMovesBreaksNothing(t *testing.T) {
 		must(t, send(ctx, c, 1), recv(ctx, comms[1], 0), barrier(ctx, comms))
 	})
 }
+
+func TestSendRecvThatExpiresHalfDoneBreaksTheComm(t *testing.T) {
+	ranktest.Goroutines(t, 2, func(ctx context.Context, c *collective.Comm) error {
+		if c.Rank() == 1 {
+			if err := collective.Send(ctx, c, []byte{1}, 0, 0); err != nil {
+				return err
+			}
+			if _, err := collective.Probe[byte](ctx, c, 0, 1); !errors.Is(err, collective.ErrAborted) {
+				return fmt.Errorf("the peer got %w", err)
+			}
+			return nil
+		}
+		if _, err := collective.Probe[byte](ctx, c, 1, 0); err != nil {
+			return err
+		}
+		short, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
+		defer cancel()
+		_, err := collective.SendRecv(short, c, []byte{0}, make([]byte, 1<<20), 1, 1, 0)
+		if !errors.Is(err, context.DeadlineExceeded) {
+			return fmt.Errorf("got %w", err)
+		}
+		return nil
+	})
+}

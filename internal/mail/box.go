@@ -65,9 +65,10 @@ type Box struct {
 	g     *group.Group
 	scope futex.Scope
 
-	mu    sync.Mutex
-	moves int // counts everything that has changed
-	spare []*Call
+	mu     sync.Mutex
+	moves  int // counts everything that has changed
+	spare  []*Call
+	cloned int // bytes
 	sender
 	receiver
 
@@ -142,6 +143,8 @@ func (c *Call) Done() bool { return !c.send.pending.Load() && !c.recv.pending.Lo
 func (c *Call) settled() bool { return c.Done() || c.send.failed() || c.recv.failed() }
 
 func (o *op) failed() bool { return !o.pending.Load() && o.err != nil }
+
+func (o *op) succeeded() bool { return o.call != nil && !o.pending.Load() && o.err == nil }
 
 // finish ends o, and wakes its goroutine wherever that is waiting.
 func (b *Box) finish(o *op, err error) {

@@ -24,6 +24,7 @@ type inLink struct {
 	granted     bool
 	withdrawals uint64 // those that have come through the ring
 	consumed    uint64
+	streamed    int  // bytes, in all
 	ended       bool // the peer is gone, and the ring is empty
 }
 
@@ -154,6 +155,7 @@ func (b *Box) fill(t *letter, data []byte) error {
 	if len(data) > total-o.moved {
 		return fault.Damaged("a message is longer than its envelope says")
 	}
+	t.link.streamed += len(data)
 	if o.moved += copy(o.Data[o.moved:], data); o.moved == total {
 		b.discard(t)
 		b.complete(o, nil)

@@ -32,7 +32,8 @@ type outLink struct {
 	offered   map[uint64]*op
 	streaming *op
 	lastID    uint64
-	chunks    int
+	streamed  int // bytes, in all
+	announced int // envelopes
 
 	spent, consumed uint64 // credit
 }
@@ -134,6 +135,7 @@ func (b *Box) sendEnvelopes(l *outLink) error {
 			return err
 		}
 		l.queued.remove(o)
+		l.announced++
 		switch e.Kind {
 		case layout.Offered:
 			l.lastID++
@@ -161,9 +163,18 @@ func (b *Box) mayGoWhole(l *outLink, n int) bool {
 
 // stream sends the data of the offer that the receiver has granted.
 func (b *Box) stream(l *outLink) error {
+	chunk := b.g.Plan.Ring/chunkShare - 64
 	if l.streaming == nil && len(l.offered) > 0 {
 		grant := l.shared.Grant.Load()
-		if o := l.offered[grant/2]; o != nil && grant%2 == 0 && l.shared.Grant.CompareAndSwap(grant, grant+1) {
+		o := l.offered[grant/2]
+		if o == nil || grant%2 != 0 {
+			return nil
+		}
+		// Until there is room to start, either end can still back out cleanly.
+		if room, err := l.ring.Reserve(layout.EnvelopeSize + chunk); room == nil {
+			return err
+		}
+		if l.shared.Grant.CompareAndSwap(grant, grant+1) {
 			delete(l.offered, o.id)
 			l.streaming = o
 		}
@@ -171,10 +182,11 @@ func (b *Box) stream(l *outLink) error {
 	for i := 0; l.streaming != nil && i < chunkShare; i++ {
 		o := l.streaming
 		data := o.Data[o.moved:]
-		data = data[:min(len(data), b.g.Plan.Ring/chunkShare-64)]
+		data = data[:min(len(data), chunk)]
 		if ok, err := b.put(l, &layout.Envelope{Kind: layout.Data, ID: o.id}, data); !ok {
 			return err
 		}
+		l.streamed += len(data)
 		if o.moved += len(data); o.moved == len(o.Data) {
 			l.streaming = nil
 			b.finish(o, nil)
@@ -192,7 +204,6 @@ func (b *Box) put(l *outLink, e *layout.Envelope, data []byte) (bool, error) {
 	*layout.At[layout.Envelope](chunk) = *e
 	copy(chunk[layout.EnvelopeSize:], data)
 	l.ring.Commit()
-	l.chunks++
 	b.moves++
 	return true, nil
 }

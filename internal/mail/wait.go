@@ -12,6 +12,9 @@ import (
 	"github.com/huddle/huddle/internal/group"
 )
 
+// maxCloned bounds the copies that a Box keeps of sends whose callers have gone.
+const maxCloned = 64 << 20
+
 // Wait waits for c, and returns the status of its receive. Afterwards nothing
 // touches the caller's buffers, and c must not be used.
 func (b *Box) Wait(ctx context.Context, c *Call) (Status, error) {
@@ -133,19 +136,25 @@ func (w *wait) over() bool {
 	}
 	w.mu.Lock()
 	c := w.call
-	w.patience.Note(c.send.moved + c.recv.moved + w.sentTo(&c.send))
+	w.patience.Note(w.progress(c))
 	w.mu.Unlock()
 	w.expired = w.patience.Expired()
 	return w.expired != nil || w.g.Disturbed()
 }
 
-// sentTo counts the chunks sent on a pending send's link: waiting in a queue
-// that moves is progress.
-func (b *Box) sentTo(o *op) int {
-	if !o.pending.Load() {
-		return 0
+// progress returns a number that changes when c's data moves, or a queue that c is
+// in does. Traffic that only overtakes it does not count.
+func (b *Box) progress(c *Call) (mark int) {
+	if o := &c.send; o.pending.Load() {
+		l := b.out[o.Peer]
+		if mark = l.streamed; o.id == 0 {
+			mark += l.announced
+		}
 	}
-	return b.out[o.Peer].chunks
+	if t := c.recv.letter; t != nil {
+		mark += t.link.streamed
+	}
+	return mark
 }
 
 // abandon takes back what is still pending of the call, and returns the call's
@@ -157,22 +166,28 @@ func (w *wait) abandon(failure error) error {
 	if w.expired != nil {
 		late = w.late()
 	}
-	clean := !recv.pending.Load() || w.cancelRecv(recv)
+	// If one half is through and the other must be taken back, the caller can neither
+	// count on the call nor repeat it.
+	clean := failure != nil || !send.succeeded() && !recv.succeeded()
+	if recv.pending.Load() {
+		clean = w.cancelRecv(recv) && clean
+	}
 	switch {
 	case !send.pending.Load():
-	case failure != nil && groupErr == nil:
+	case failure != nil && groupErr == nil && len(send.Data) <= maxCloned-w.cloned:
 		// The receive failed, but the peer may be counting on the send, or be in
 		// the same position. Let it finish as if it had been small.
 		send.Data = bytes.Clone(send.Data)
+		w.cloned += len(send.Data)
 	default:
-		clean = w.cancelSend(send) && clean
+		clean = w.cancelSend(send) && clean && failure == nil
 	}
 	if clean && groupErr == nil {
 		w.advance()
 		w.ring(w.g.Rank)
 	}
 	if send.pending.Load() && w.g.Enter() {
-		go w.linger(w.call)
+		go w.linger(w.call, len(send.Data))
 	}
 
 	switch {
@@ -203,10 +218,13 @@ func (w *wait) late() *fault.Fault {
 }
 
 // linger sees through a send that no caller is waiting for, and leaves the group.
-func (b *Box) linger(c *Call) {
+func (b *Box) linger(c *Call, cloned int) {
 	defer b.g.Leave()
 	for !c.Done() && !b.g.Disturbed() {
 		w := wait{Box: b, ctx: context.Background(), call: c}
 		w.until(c.Done)
 	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.cloned -= cloned
 }
