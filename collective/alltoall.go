@@ -41,7 +41,9 @@ func (k *call) allToAll(dst, src slice) error {
 // read what it wants. Each pair of ranks has two parts to exchange, and each of the
 // two exchanges half of them.
 func (k *call) swapParts() error {
-	k.keep(0, k.routes[k.rank].n)
+	if err := k.strides(k.routes[k.rank].n, k.g.Plan.Stride, k.keep); err != nil {
+		return err
+	}
 	held := k.room(scratchBlock)
 	for i := 1; i < k.size; i++ {
 		r := (k.rank + i) % k.size

@@ -119,7 +119,7 @@ func (k *call) begin(ctx context.Context, kind layout.Kind, e *elem) int64 {
 func (k *call) end() {
 	g := k.g
 	if !k.returned {
-		_ = g.Abort(errors.New("its combine function panicked")) // The panic goes on.
+		_ = g.Abort(errors.New("its combine function, or its context, panicked")) // The panic goes on.
 	}
 	if g.Group.Broken.Load() != 0 {
 		g.Reclaim()

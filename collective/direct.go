@@ -112,6 +112,7 @@ func (k *call) withLoans(work func() error) error {
 func (k *call) strides(n, stride int, f func(off, n int)) error {
 	for off := 0; off < n; off += stride {
 		if off > 0 {
+			k.g.Stride()
 			if err := k.g.Check(k.ctx); err != nil {
 				return err
 			}

@@ -62,7 +62,6 @@ func (k *call) fold(f combiner) error {
 		}
 		return nil
 	}
-	k.shardByLines()
 	switch {
 	case k.path == direct:
 		return k.withLoans(func() error { return k.foldDirect(f) })

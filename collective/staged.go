@@ -50,8 +50,9 @@ func (k *call) sizeChunk() bool {
 		return true
 	case k.sig.Kind.Reduces():
 		k.chunk = k.wholeElems(plan.Chunk)
-	case k.sig.Kind == layout.Broadcast: // In halves at least, so that writing and reading overlap.
-		k.chunk = min(plan.Chunk, max(plan.Chunk/2, k.dst.Len()/2, k.src.Len()/2, 1))
+	case k.sig.Kind == layout.Broadcast: // One of about a chunk goes in halves, so that its two copies overlap.
+		half := ((max(k.dst.Len(), k.src.Len())+1)/2 + 63) &^ 63
+		k.chunk = min(plan.Chunk, max(plan.Chunk/2, half, 1))
 	default:
 		k.chunk = plan.Chunk
 	}

@@ -2,6 +2,7 @@ package group
 
 import (
 	"context"
+	"math"
 	"runtime"
 	"time"
 
@@ -93,7 +94,7 @@ func (g *Group) awaitAsleep(ctx context.Context) error {
 	for {
 		g.Probe()
 		absent := g.absent()
-		patience.Note(len(absent))
+		patience.Note(g.activity(absent))
 		// Look for trouble first and at the stamps last. A peer that finished
 		// this step and then left or aborted has caused no trouble for it.
 		disturbed, lost, expired := g.Disturbed(), g.Lost(), patience.Expired()
@@ -115,6 +116,16 @@ func (g *Group) awaitAsleep(ctx context.Context) error {
 			return nil
 		}
 	}
+}
+
+// activity returns a number that changes when one of the absent members arrives or
+// gets through a stride.
+func (g *Group) activity(absent []int) int {
+	strides := 0
+	for _, member := range absent {
+		strides += int(g.Members[member].Busy.Load())
+	}
+	return strides*(g.Size+1) + len(absent)
 }
 
 // HasPosted reports whether a member has posted the step that this one last did.
@@ -152,6 +163,9 @@ func (g *Group) SetBusy(busy bool) {
 		g.Me.Busy.Store(0)
 	}
 }
+
+// Stride shows waiting peers that this busy member is getting on.
+func (g *Group) Stride() { g.Me.Busy.Store(g.Me.Busy.Load()%math.MaxInt16 + 1) }
 
 // Reclaim waits, in a broken group of goroutine ranks, until no peer can touch
 // this member's buffers. A peer needs at most one stride to notice.

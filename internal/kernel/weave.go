@@ -41,8 +41,12 @@ func Weave(t Type, op Op, dsts, srcs []unsafe.Pointer, copies []Copy, bytes int)
 	if op == Mean {
 		op, by = Sum, len(srcs)
 	}
+	woven := l.copy != nil
+	if len(srcs) > 0 {
+		woven = l.weave[t][op] != nil
+	}
 	// The race detector cannot see assembly, so it gets the plain loop.
-	if bytes >= blockBytes && !race.Enabled && (len(srcs) == 0 && l.copy != nil || l.weave[t][op] != nil) {
+	if woven && bytes >= blockBytes && !race.Enabled {
 		whole, step := bytes&^(blockBytes-1), stepBytes(max(len(dsts)+len(srcs)+2*len(copies), 1))
 		for ; off < whole; off = min(off+step, whole) {
 			calls += weaveStep(l, t, op, dsts, srcs, copies, off, min(off+step, whole), by)

@@ -100,7 +100,7 @@ type Member struct {
 	Mail     futex.Bell    // for messages, and for room to send them
 	_        [spacing - 20]byte
 
-	Busy  atomic.Uint32 // it is touching its peers' buffers
+	Busy  atomic.Uint32 // not 0 while it touches its peers' buffers; it changes with progress
 	_     [spacing - 4]byte
 	Trace Trace
 	Cause Cause
