@@ -1,0 +1,65 @@
+// Api keeps the promise that programs written for one release work with the next.
+//
+// The file api.txt has a line for everything that a program can depend on: each
+// exported name with its type, each flag of the huddle command and each
+// environment variable. Run from the repository's root, this command fails if a
+// line no longer holds, or if something is exported that has no line. With -update
+// it adds the new lines. It never removes one.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"slices"
+	"strings"
+)
+
+const listing = "api.txt"
+
+func main() {
+	log.SetFlags(0)
+	update := flag.Bool("update", false, "add new lines to "+listing)
+	flag.Parse()
+
+	var current []string
+	for _, list := range []func() ([]string, error){
+		func() ([]string, error) { return exported(".") },
+		func() ([]string, error) { return exported("mpi") },
+		commandFlags,
+		variables,
+	} {
+		lines, err := list()
+		if err != nil {
+			log.Fatal(err)
+		}
+		current = append(current, lines...)
+	}
+	slices.Sort(current)
+	current = slices.Compact(current)
+
+	text, err := os.ReadFile(listing)
+	if err != nil {
+		log.Fatal(err)
+	}
+	promised := strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' })
+	if broken := missing(promised, current); len(broken) > 0 {
+		log.Fatalf("these promises in %s no longer hold:\n%s", listing, strings.Join(broken, "\n"))
+	}
+	switch added := missing(current, promised); {
+	case len(added) == 0:
+		fmt.Printf("all %d lines of %s hold\n", len(promised), listing)
+	case !*update:
+		log.Fatalf("these would be promised for good; unexport them, or run with -update:\n%s", strings.Join(added, "\n"))
+	default:
+		if err := os.WriteFile(listing, []byte(strings.Join(current, "\n")+"\n"), 0o644); err != nil {
+			log.Fatal(err)
+		}
+	}
+}
+
+// missing returns the lines of want that have lacks.
+func missing(want, have []string) []string {
+	return slices.DeleteFunc(slices.Clone(want), func(line string) bool { return slices.Contains(have, line) })
+}
