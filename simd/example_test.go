@@ -26,7 +26,7 @@ func ExampleReduce_bfloat16() {
 	if err := simd.Reduce(simd.Sum, sum, big, one, one, one, one); err != nil {
 		log.Fatal(err)
 	}
-	fmt.Println(sum[0].Float32())
+	fmt.Println(sum[0])
 	// Output: 260
 }
 

@@ -70,7 +70,7 @@ func TestBadArgumentsChangeNothing(t *testing.T) {
 			t.Errorf("got %v, want an error with %q", err, want)
 		}
 	}
-	if got := fmt.Sprint(f, ints, halves); got != "[1 2 3 4] [1 2] [1 2 3]" {
+	if got := fmt.Sprintf("%v %v %d", f, ints, halves); got != "[1 2 3 4] [1 2] [1 2 3]" {
 		t.Errorf("the buffers became %s", got)
 	}
 }

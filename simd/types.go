@@ -2,6 +2,7 @@ package simd
 
 import (
 	"github.com/x448/float16"
+	"strconv"
 
 	"github.com/huddle/huddle/internal/kernel"
 )
@@ -28,6 +29,9 @@ func NewBFloat16(f float32) BFloat16 { return BFloat16(kernel.RoundBFloat16(f)) 
 
 // Float32 returns the value of b, exactly.
 func (b BFloat16) Float32() float32 { return kernel.WidenBFloat16(uint16(b)) }
+
+// String returns the value of b in decimal, as Float16's does.
+func (b BFloat16) String() string { return strconv.FormatFloat(float64(b.Float32()), 'f', -1, 32) }
 
 // Number is the set of element types that can be reduced. The set may grow.
 //
