@@ -22,7 +22,8 @@ const benchHelp = `Usage: huddle bench [flags]
 Times calls on this machine and checks their results. Each rank rewrites its
 input before every call; up to 4 KiB the time includes that. A sample is the
 slowest rank's mean, and the table shows the median sample. A size is that of
-the larger buffer on one rank. algbw and busbw are as in nccl-tests.
+the larger buffer on one rank. algbw and busbw are as in nccl-tests, and so are
+-b, -e, -f, -d and -o; but -n counts ranks, and -iters counts calls.
 
 Examples:
   huddle bench                                 allreduce, 8 B to 128 MiB

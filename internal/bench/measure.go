@@ -129,6 +129,14 @@ func (t *trial) measure() (Result, error) {
 	if err := t.sample(&r); err != nil {
 		return r, err
 	}
+	// The timed calls inherit the right answer, so check one more that does not.
+	wrong[0] = max(wrong[0], t.wrong())
+	for _, out := range t.outputs {
+		clear(out.mem)
+	}
+	if _, err := t.batch(1); err != nil {
+		return r, err
+	}
 	wrong[0] = max(wrong[0], t.wrong())
 	if err := collective.AllReduce(t.ctx, t.c, wrong, collective.Sum); err != nil {
 		return r, err

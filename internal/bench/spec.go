@@ -18,6 +18,7 @@ import (
 
 	"github.com/huddle/huddle/internal/bytesize"
 	"github.com/huddle/huddle/internal/kernel"
+	"github.com/huddle/huddle/internal/layout"
 	"github.com/huddle/huddle/simd"
 )
 
@@ -59,8 +60,8 @@ func Default() Spec {
 // Check says what is wrong with s, if anything. The error has no package prefix.
 func (s Spec) Check() error {
 	switch {
-	case s.Ranks < 1 || s.Ranks > 512:
-		return fmt.Errorf("a job has from 1 to 512 ranks, not %d", s.Ranks)
+	case s.Ranks < 1 || s.Ranks > layout.MaxRanks:
+		return fmt.Errorf("a job has from 1 to %d ranks, not %d", layout.MaxRanks, s.Ranks)
 	case s.Kind != Processes && s.Kind != Goroutines:
 		return fmt.Errorf("ranks are %s or %s, not %q", Processes, Goroutines, s.Kind)
 	case s.Buffers != Ordinary && s.Buffers != Alloc:

@@ -12,6 +12,8 @@ var (
 	commandLine  = regexp.MustCompile(`(?m)^  ([a-z]+)  `)
 	flagLine     = regexp.MustCompile(`(?m)^  (-[a-zA-Z][\w-]*)`)
 	variableName = regexp.MustCompile(`"(HUDDLE_[A-Z_]+)["=]`)
+	// These pass between copies of one program, or are for tests.
+	privateName = regexp.MustCompile(`^HUDDLE_(TEST_.*|SELF_TEST|BENCH_.*)$`)
 )
 
 func goCommand(args ...string) (string, error) {
@@ -57,7 +59,7 @@ func variables() (lines []string, err error) {
 			return nil, err
 		}
 		for _, name := range variableName.FindAllStringSubmatch(string(source), -1) {
-			if !strings.HasPrefix(name[1], "HUDDLE_TEST_") {
+			if !privateName.MatchString(name[1]) {
 				lines = append(lines, "variable: "+name[1])
 			}
 		}

@@ -30,6 +30,9 @@ func (all *results) markdown(list []comparison) string {
 	}
 	if len(targets) > 1 {
 		fmt.Fprintf(&b, "\n## Targets\n\nAgainst peers, a ratio is the fastest MPI's time over huddle's.\n\n%s", table(targets))
+		if len(all.Failures) > 0 {
+			b.WriteString("\nSome runs failed, so these results may leave out the fastest peer.\n")
+		}
 	}
 	if len(all.Failures) > 0 {
 		fmt.Fprintf(&b, "\n## Runs that failed\n\n```\n%s\n```\n", strings.Join(all.Failures, "\n"))

@@ -116,12 +116,19 @@ func (r run) command(o options, work string) (env, argv []string) {
 // grace is how long a launcher has to stop its ranks.
 const grace = 5 * time.Second
 
+// tunesAContender reports whether an entry of the shell's environment could change a
+// result without showing in the report.
+func tunesAContender(entry string) bool {
+	return slices.ContainsFunc([]string{"HUDDLE_", "GOMAXPROCS=", "GOGC=", "I_MPI_", "OMPI_MCA_", "MPIR_CVAR_"},
+		func(prefix string) bool { return strings.HasPrefix(entry, prefix) })
+}
+
 // capture runs a program and returns what it printed, even if it failed.
 func capture(ctx context.Context, limit time.Duration, env, argv []string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
-	cmd.Env = append(os.Environ(), env...)
+	cmd.Env = append(slices.DeleteFunc(os.Environ(), tunesAContender), env...)
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	cmd.WaitDelay = grace
 	var stderr strings.Builder

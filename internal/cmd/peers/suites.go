@@ -33,7 +33,7 @@ func (s setting) with(change func(*setting)) setting {
 func (s setting) calling(call string) setting { return s.with(func(s *setting) { s.Call = call }) }
 func (s setting) on(ranks int) setting        { return s.with(func(s *setting) { s.Ranks = ranks }) }
 
-// forPeers returns s as a peer runs it: peers have only ordinary buffers.
+// forPeers returns s as a peer runs it: on memory from malloc.
 func (s setting) forPeers() setting { return s.with(func(s *setting) { s.Buffers = bench.Ordinary }) }
 
 // A comparison is one table, with one target.
@@ -97,7 +97,7 @@ func comparisons() []comparison {
 		comparison{suite: "broadcast", title: "Broadcast, 2 processes", ours: standard.calling("broadcast"),
 			sizes: all[:len(all)-1], scored: four[1:], mean: 1.5, worst: 1},
 		comparison{suite: "busy", title: "Allreduce, 2 processes, beside a busy process on one core",
-			ours: standard.with(func(s *setting) { s.Busy = true }), scored: []int{8, 4 * kib, 64 * kib, mib, 16 * mib}, mean: 1, worst: 1},
+			ours: standard.with(func(s *setting) { s.Busy = true }), scored: all, mean: 1, worst: 1},
 	)
 }
 

@@ -210,6 +210,8 @@ static void measure(size_t bytes, int samples, double sample_time) {
 	long first = wrong();
 	long iterations = choose_form(sample_time);
 	double time = sample(samples, iterations);
+	memset(dst, 0, (call == REDUCESCATTER ? shard : count) * sizeof(float));
+	batch(1);
 	long last = wrong(), bad = first > last ? first : last;
 	MPI_Allreduce(MPI_IN_PLACE, &bad, 1, MPI_LONG, MPI_SUM, WORLD);
 	if (rank == 0) {
