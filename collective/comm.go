@@ -93,7 +93,7 @@ func (c *Comm) enter(op string) error {
 		return invalid(op, "the Comm is nil")
 	}
 	if !c.g.Enter() {
-		return newError(op, 0, group.Closed())
+		return newError(op, 0, fault.Closed())
 	}
 	return nil
 }

@@ -1,13 +1,19 @@
 package collective
 
-import "context"
+import (
+	"context"
 
-type labelKey struct{}
+	"github.com/huddle/huddle/internal/fault"
+)
+
+type labelKey = fault.LabelKey
 
 type callLabel struct {
 	text   string
 	digest uint64
 }
+
+func (l *callLabel) String() string { return l.text }
 
 // WithLabel returns a context that gives a name, such as a tensor's, to the
 // collectives called with it. Ranks must agree on the name as on the rest of the

@@ -2,22 +2,11 @@ package collective
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/huddle/huddle/internal/fault"
-	"github.com/huddle/huddle/internal/group"
 	"github.com/huddle/huddle/internal/layout"
 )
-
-// A refusal is the error of a call that failed on every rank of g in the opening
-// step, and so left them in step with each other.
-type refusal struct {
-	error
-	g *group.Group
-}
-
-func (r *refusal) Unwrap() error { return r.error }
 
 // refuse ends a call that the ranks disagree about. They all know it, so they can
 // take one more step to describe their calls to each other in words.
@@ -33,7 +22,7 @@ func (k *call) refuse() error {
 		return err
 	}
 	if k.bad != nil {
-		return &refusal{k.bad, k.g}
+		return fault.RefusalIn(k.g, k.bad)
 	}
 	var text string
 	if unbalanced {
@@ -41,7 +30,7 @@ func (k *call) refuse() error {
 	} else {
 		text = k.gatherDescriptions(blamed)
 	}
-	return &refusal{fault.New(ErrMismatch, blamed, "%v: %s", ErrMismatch, text), k.g}
+	return fault.RefusalIn(k.g, fault.New(ErrMismatch, blamed, "%v: %s", ErrMismatch, text))
 }
 
 // blame returns the ranks with a bad argument if there are any, and otherwise
@@ -90,25 +79,10 @@ func (k *call) describe(oneKind bool) string {
 // gatherDescriptions joins the posted descriptions, each distinct one once.
 func (k *call) gatherDescriptions(blamed []int) string {
 	var texts []string
-	ranks := map[string][]int{}
-	for r, slot := range k.g.Posted() {
-		text := strings.ToValidUTF8(string(slot.Payload[:min(slot.Table[0], uint64(len(slot.Payload)))]), "")
-		if ranks[text] == nil {
-			texts = append(texts, text)
-		}
-		ranks[text] = append(ranks[text], r)
+	for _, slot := range k.g.Posted() {
+		texts = append(texts, strings.ToValidUTF8(string(slot.Payload[:min(slot.Table[0], uint64(len(slot.Payload)))]), ""))
 	}
-	const most = 6
-	var clauses []string
-	for i, text := range texts {
-		if i < most/2 || len(clauses) < most && (len(texts) <= most || slices.Contains(blamed, ranks[text][0])) {
-			clauses = append(clauses, fault.Have(ranks[text])+" "+text)
-		}
-	}
-	if more := len(texts) - len(clauses); more > 0 {
-		clauses = append(clauses, fmt.Sprintf("and there are %d other versions", more))
-	}
-	text := strings.Join(clauses, ", ")
+	text := strings.Join(fault.Versions(texts, blamed), ", ")
 	if kind := k.sig.Kind; kind == layout.Gather || kind == layout.Scatter {
 		text += " (the root counts the whole, and each other rank its Shard of that)"
 	}

@@ -3,37 +3,32 @@ package collective
 import (
 	"context"
 	"errors"
-	"fmt"
-	"runtime/debug"
 	"time"
 
 	"github.com/huddle/huddle/internal/fault"
+	"github.com/huddle/huddle/internal/task"
 )
 
 // Work is an operation that runs in the background. It finishes whether or not
 // anyone waits for it.
-type Work struct {
-	done chan struct{}
-	err  error
-}
+type Work task.Result
 
-func newWork() *Work { return &Work{done: make(chan struct{})} }
+func newWork() *Work { return (*Work)(task.New()) }
+
+func (w *Work) result() *task.Result { return (*task.Result)(w) }
+func (w *Work) finished() bool       { return w.result().Finished() }
 
 func (w *Work) finish(err error) *Work {
-	w.err = err
-	close(w.done)
+	w.result().Finish(err)
 	return w
 }
 
 // Wait returns the operation's error once it has finished. Until then the
 // operation owns its buffers.
-func (w *Work) Wait() error {
-	<-w.done
-	return w.err
-}
+func (w *Work) Wait() error { return w.result().Wait() }
 
 // Done returns a channel that is closed when the operation has finished.
-func (w *Work) Done() <-chan struct{} { return w.done }
+func (w *Work) Done() <-chan struct{} { return w.result().Done() }
 
 // WaitAll waits for all the works, even after an error, and returns the first
 // error in argument order. It skips any that are nil.
@@ -82,7 +77,7 @@ func (c *Comm) Start(ctx context.Context, f func(context.Context, *Comm) error) 
 func (c *Comm) runStarted(ctx context.Context, previous, w *Work, f func(context.Context, *Comm) error) {
 	if previous != nil {
 		select {
-		case <-previous.done:
+		case <-previous.Done():
 		case <-ctx.Done():
 		case <-c.g.Ended():
 		}
@@ -95,14 +90,14 @@ func (c *Comm) runStarted(ctx context.Context, previous, w *Work, f func(context
 	lent := &Comm{member: c.member}
 	ctx = context.WithValue(ctx, lenderKey{c}, w)
 	guard("start", c.Rank(), func() error { return f(ctx, lent) }, func(err error, crashed bool) {
-		if r, ok := errors.AsType[*refusal](err); crashed || err != nil && (!ok || r.g != c.g) {
+		if crashed || err != nil && !fault.RefusedIn(c.g, err) {
 			c.Abort(err)
 		}
 		if !lent.turn.CompareAndSwap(turnFree, turnOver) {
 			c.Abort(errors.New("a Start's function returned while its Comm was still in a collective"))
 		}
 		if nested := lent.started.Load(); nested != nil {
-			<-nested.done
+			<-nested.Done()
 		}
 		c.g.Leave()
 		w.finish(err)
@@ -138,7 +133,7 @@ func (c *Comm) awaitStarted(ctx context.Context, op string) error {
 		}
 		timer := time.NewTimer(patience.Nap())
 		select {
-		case <-w.done:
+		case <-w.Done():
 		case <-ctx.Done():
 		case <-g.Ended():
 		case <-timer.C:
@@ -149,35 +144,12 @@ func (c *Comm) awaitStarted(ctx context.Context, op string) error {
 	return nil
 }
 
-func (w *Work) finished() bool {
-	select {
-	case <-w.done:
-		return true
-	default:
-		return false
-	}
-}
-
-// guard calls f and then done, even if f panics or calls runtime.Goexit, which
-// count as crashes and become errors.
+// guard is [task.Guard], with a crash as the failure of an operation.
 func guard(op string, rank int, f func() error, done func(err error, crashed bool)) {
-	var err error
-	crashed := true
-	defer func() {
+	task.Guard(rank, f, func(err error, crashed bool) {
 		if crashed {
-			e := &Error{Op: op, Ranks: []int{rank}}
-			switch v := recover().(type) {
-			case nil:
-				e.Err = fmt.Errorf("rank %d called runtime.Goexit", rank)
-			case error:
-				e.Err = fmt.Errorf("rank %d panicked: %w\n\n%s", rank, v, debug.Stack())
-			default:
-				e.Err = fmt.Errorf("rank %d panicked: %v\n\n%s", rank, v, debug.Stack())
-			}
-			err = e
+			err = &Error{Op: op, Ranks: []int{rank}, Err: err}
 		}
 		done(err, crashed)
-	}()
-	err = f()
-	crashed = false
+	})
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/internal/accord"
 	"github.com/huddle/huddle/internal/fault"
-	"github.com/huddle/huddle/internal/group"
 	"github.com/huddle/huddle/mpi/internal/libmpi"
 )
 
@@ -88,7 +87,7 @@ func (b *backend) enter(takeTurn bool) *fault.Fault {
 // unusable returns the fault of any call on a closed or broken backend, or nil.
 func (b *backend) unusable() *fault.Fault {
 	if b.closed {
-		return accord.Closed()
+		return fault.Closed()
 	}
 	return b.broken
 }
@@ -122,7 +121,7 @@ func (b *backend) giveUp(ctx context.Context, op string, err error) error {
 	f, known := errors.AsType[*fault.Fault](err)
 	switch {
 	case b.closed:
-		return accord.Error(op, accord.Closed())
+		return accord.Error(op, fault.Closed())
 	case known && f == b.broken:
 	case known && errors.Is(f, collective.ErrPeerLost):
 		b.breakAll(f, lost, f.Ranks[0], "")
@@ -143,7 +142,7 @@ func (b *backend) faultOf(ctx context.Context, err error) *fault.Fault {
 		return f
 	}
 	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
-		return group.Cancelled(ctx, err, nil, "gave up waiting for other ranks")
+		return fault.Cancelled(ctx, err, nil, "gave up waiting for other ranks")
 	}
 	return fault.New(err, []int{b.Rank()}, "mpi: %v", err)
 }

@@ -70,7 +70,7 @@ func (b *backend) Send(ctx context.Context, src tensor.Tensor, to, tag int) erro
 
 	h := head{verb: message, from: int64(b.Rank()), tag: int64(tag), dtype: int64(src.DType), count: int64(src.Len())}
 	var t *libmpi.Transfer
-	err := accord.Expiry(ctx)
+	err := fault.Expiry(ctx)
 	if err == nil {
 		_, err = o.look(func() (_ bool, err error) {
 			if _, err = b.needs(to)(); err != nil {
@@ -146,7 +146,7 @@ func (b *backend) Recv(ctx context.Context, dst tensor.Tensor, from, tag int) (s
 		if i < 0 || b.unusable() != nil {
 			return b.needs(from)()
 		}
-		if err := accord.Expiry(ctx); err != nil { // Better now than part of the way.
+		if err := fault.Expiry(ctx); err != nil { // Better now than part of the way.
 			return false, err
 		}
 		l = b.letters[i]

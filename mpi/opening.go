@@ -28,9 +28,6 @@ type header struct {
 	group      int64 // of a split: the rank's id for its new group
 }
 
-// A refusal is the error of a call that failed on every rank and broke nothing.
-type refusal struct{ error }
-
 // collective runs body as the next collective, once all ranks have agreed on it.
 func (b *backend) collective(ctx context.Context, claim accord.Claim, h header, body func(*call) error) error {
 	if f := b.enter(true); f != nil {
@@ -38,7 +35,7 @@ func (b *backend) collective(ctx context.Context, claim accord.Claim, h header, 
 	}
 	o, k := b.office, &call{backend: b, ctx: ctx}
 	defer o.calls.Done()
-	err := accord.Expiry(ctx)
+	err := fault.Expiry(ctx)
 	if err == nil {
 		err = k.open(claim, h)
 	}
@@ -49,9 +46,9 @@ func (b *backend) collective(ctx context.Context, claim accord.Claim, h header, 
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	b.busy = false
-	if r, ok := err.(refusal); ok || err == nil { //nolint:errorlint // A refusal is never wrapped.
+	if err == nil || fault.Refused(err) {
 		b.finished++
-		return r.error
+		return err
 	}
 	return b.giveUp(ctx, claim.Op, err)
 }
@@ -68,15 +65,7 @@ func (k *call) open(claim accord.Claim, mine header) error {
 	if !slices.ContainsFunc(k.headers, func(h header) bool { return h.digest != mine.digest || h.culprit != 0 }) {
 		return nil
 	}
-	var failed error
-	verdict := claim.Explain(k.Size(), func(dst, src []byte) error {
-		failed = k.gatherEqual(dst, src)
-		return failed
-	})
-	if failed != nil {
-		return failed
-	}
-	return refusal{verdict}
+	return claim.Explain(k.Size(), k.gatherEqual)
 }
 
 // gatherEqual fills dst with every rank's src, in one transfer.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/huddle/huddle/collective/tensor"
 	"github.com/huddle/huddle/internal/accord"
+	"github.com/huddle/huddle/internal/fault"
 )
 
 func (b *backend) Split(ctx context.Context, color, key int) (tensor.Backend, error) {
@@ -22,7 +23,7 @@ func (b *backend) Split(ctx context.Context, color, key int) (tensor.Backend, er
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if err == nil && b.closed { // Finalize may have missed the child.
-		err = accord.Error(accord.Split.Op, accord.Closed())
+		err = accord.Error(accord.Split.Op, fault.Closed())
 	}
 	if err == nil && color >= 0 {
 		return child, nil

@@ -133,12 +133,7 @@ func (s *step) finish() error {
 	s.mu.Unlock()
 
 	g := s.r.g
-	var err error
-	for _, w := range s.works {
-		if werr := w.Wait(); err == nil {
-			err = werr
-		}
-	}
+	err := collective.WaitAll(s.works...)
 	switch {
 	case s.failed != nil:
 		return errors.Join(s.bad, s.failed)

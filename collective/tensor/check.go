@@ -7,6 +7,7 @@ import (
 
 	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/internal/buffer"
+	"github.com/huddle/huddle/internal/fault"
 	"github.com/huddle/huddle/internal/kernel"
 )
 
@@ -16,7 +17,9 @@ import (
 // allocates nothing when it succeeds.
 func (c Call) Check(rank, size int) error {
 	if why := c.problem(rank, size); why != nil {
-		return invalid(c.Kind.String(), rank, c.Label, why)
+		err := invalid(c.Kind.String(), rank, c.Label, why)
+		err.Err = fault.Refusal(err.Err) // A backend returns it only once all ranks know.
+		return err
 	}
 	return nil
 }
@@ -26,7 +29,7 @@ func invalid(op string, rank int, label string, why error) *collective.Error {
 	if label != "" {
 		why = fmt.Errorf("%q: %w", label, why)
 	}
-	return &collective.Error{Op: op, Ranks: []int{rank}, Err: fmt.Errorf("%w: %w", collective.ErrInvalid, why)}
+	return &collective.Error{Op: op, Ranks: []int{rank}, Err: fault.Invalid(rank, "%v", why).Also(why)}
 }
 
 func (c *Call) problem(rank, size int) error {

@@ -5,6 +5,9 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
+
+	"github.com/huddle/huddle/internal/fault"
+	"github.com/huddle/huddle/internal/task"
 )
 
 // A Group is one rank's place in a group of ranks, on any [Backend].
@@ -16,8 +19,8 @@ type Group struct {
 	*member
 
 	turn     atomic.Uint32
-	starting sync.Mutex // lets goroutines call Start together
-	started  *Work      // the latest Start that no collective has waited for; guarded by turn
+	starting sync.Mutex                  // lets goroutines call Start together
+	started  atomic.Pointer[task.Result] // the latest Start that no collective has waited for
 }
 
 // The values of Group.turn.
@@ -31,6 +34,7 @@ const (
 type member struct {
 	b      Backend
 	fusion fusion
+	edges  atomic.Uint64 // counts the starts and ends of collectives, so is odd during one
 
 	ending sync.Once
 	ended  chan struct{} // closed once this rank has aborted or closed the group
@@ -124,9 +128,11 @@ func (g *Group) inTurn(ctx context.Context, op string, calls func() error) error
 	if err := g.awaitStarted(ctx, op); err != nil {
 		return err
 	}
+	g.edges.Add(1)
+	defer g.edges.Add(1)
 	err := calls()
-	if err != nil && failsEverywhere(err) {
-		return &refusal{err, g.member}
+	if err != nil && fault.Refused(err) {
+		return fault.RefusalIn(g.member, err)
 	}
 	return err
 }
@@ -141,12 +147,3 @@ func (g *Group) takeTurn(op string) error {
 	}
 	return invalid(op, g.Rank(), "", errors.New(why))
 }
-
-// A refusal is the error of a collective that failed on every rank of a group,
-// and so left them in step with each other.
-type refusal struct {
-	error
-	of *member
-}
-
-func (r *refusal) Unwrap() error { return r.error }

@@ -61,13 +61,6 @@ func (s shared) refuse(ctx context.Context, own *collective.Error) error {
 	return err
 }
 
-// failsEverywhere reports whether a collective's error is of the kind that every
-// rank gets, and that leaves the group usable.
-func failsEverywhere(err error) bool {
-	return (errors.Is(err, collective.ErrInvalid) || errors.Is(err, collective.ErrMismatch)) &&
-		!errors.Is(err, collective.ErrAborted)
-}
-
 func (s shared) Send(ctx context.Context, src Tensor, to, tag int) error {
 	if why := src.check(); why != nil {
 		return invalid("send", s.Rank(), "", why)

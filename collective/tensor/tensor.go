@@ -33,6 +33,8 @@ type (
 	Op = collective.Op
 	// Status describes a message.
 	Status = collective.Status
+	// Work is a function that runs in the background: see [Group.Start].
+	Work = collective.Work
 )
 
 // ParseOp returns the operator with a name such as "sum", "mean", "avg" or "max",

@@ -4,28 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime/debug"
+	"math"
+	"slices"
+	"time"
 
 	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/internal/fault"
+	"github.com/huddle/huddle/internal/task"
 )
-
-// Work is a function that runs in the background. It finishes whether or not
-// anyone waits for it.
-type Work struct {
-	done chan struct{}
-	err  error
-}
-
-// Wait returns the function's error once it has finished. Until then the function
-// owns its tensors.
-func (w *Work) Wait() error {
-	<-w.done
-	return w.err
-}
-
-// Done returns a channel that is closed when the function has finished.
-func (w *Work) Done() <-chan struct{} { return w.done }
 
 // lenderKey marks the context of a Start's function with the Group that it was
 // started on.
@@ -33,7 +19,8 @@ type lenderKey struct{ g *Group }
 
 // Start runs f in the background, after the functions of earlier Starts. Its
 // collectives take their place in g's order now: a later collective on g first
-// waits for f. f must use the Group that it is given, and only until it returns.
+// waits for f, within the backend's timeout. f must use the Group that it is given,
+// and only until it returns.
 //
 // If f panics or fails, g is aborted, because its next call would otherwise be
 // paired with its peers' previous one. The exception is the
@@ -41,71 +28,128 @@ type lenderKey struct{ g *Group }
 // rank gets. If ctx ends, or this rank aborts or closes g, before f's turn, f does
 // not run.
 func (g *Group) Start(ctx context.Context, f func(context.Context, *Group) error) *Work {
-	w := &Work{done: make(chan struct{})}
-	g.starting.Lock()
-	defer g.starting.Unlock()
-	if w.err = g.takeTurn("start"); w.err != nil {
-		close(w.done)
-		return w
+	w := task.New()
+	if err := g.enqueue(ctx, w, f); err != nil {
+		w.Finish(err)
 	}
-	defer g.turn.Store(turnFree)
-	go g.run(ctx, g.started, w, f)
-	g.started = w
-	return w
+	return (*Work)(w)
 }
 
-func (g *Group) run(ctx context.Context, previous, w *Work, f func(context.Context, *Group) error) {
-	defer close(w.done)
-	if w.err = g.await(ctx, "start", previous); w.err != nil {
+func (g *Group) enqueue(ctx context.Context, w *task.Result, f func(context.Context, *Group) error) error {
+	if err := g.checkNotLent(ctx, "start"); err != nil {
+		return err
+	}
+	g.starting.Lock()
+	defer g.starting.Unlock()
+	if err := g.takeTurn("start"); err != nil {
+		return err
+	}
+	defer g.turn.Store(turnFree)
+	go g.run(ctx, g.started.Swap(w), w, f)
+	return nil
+}
+
+func (g *Group) run(ctx context.Context, previous, w *task.Result, f func(context.Context, *Group) error) {
+	if previous != nil {
+		g.await(ctx, previous, nil)
+	}
+	if err := g.interruption(ctx, "start"); err != nil {
+		w.Finish(err)
 		return
 	}
-	lent, returned := &Group{member: g.member}, false
-	defer func() {
-		if !returned {
-			w.err = crash(g.Rank(), recover())
+	lent := &Group{member: g.member}
+	ctx = context.WithValue(ctx, lenderKey{g}, w)
+	task.Guard(g.Rank(), func() error { return f(ctx, lent) }, func(err error, crashed bool) {
+		if crashed {
+			err = &collective.Error{Op: "start", Ranks: []int{g.Rank()}, Err: err}
 		}
-		if r, ok := errors.AsType[*refusal](w.err); w.err != nil && (!ok || r.of != g.member) {
-			g.Abort(w.err)
+		if crashed || err != nil && !fault.RefusedIn(g.member, err) {
+			g.Abort(err)
 		}
 		if !lent.turn.CompareAndSwap(turnFree, turnOver) {
 			g.Abort(errors.New("a Start's function returned while its Group was still in a collective"))
-		} else if lent.started != nil {
-			<-lent.started.done
 		}
-	}()
-	w.err = f(context.WithValue(ctx, lenderKey{g}, w), lent)
-	returned = true
+		if nested := lent.started.Load(); nested != nil {
+			<-nested.Done()
+		}
+		w.Finish(err)
+	})
 }
+
+// checkNotLent catches a Start's function that uses the Group it was started on, and
+// so would wait for itself.
+func (g *Group) checkNotLent(ctx context.Context, op string) error {
+	if own, ok := ctx.Value(lenderKey{g}).(*task.Result); ok && !own.Finished() {
+		return invalid(op, g.Rank(), "", errors.New("a Start's function must use the Group that it is given"))
+	}
+	return nil
+}
+
+// watchAfter is how long a collective waits for a Start before it also watches the
+// backend, which costs more than most waits are worth.
+const watchAfter = 100 * time.Millisecond
 
 // awaitStarted waits for earlier Starts, on behalf of a collective.
 func (g *Group) awaitStarted(ctx context.Context, op string) error {
-	if g.started == nil {
+	w := g.started.Load()
+	if w == nil {
 		return nil
 	}
-	if own, ok := ctx.Value(lenderKey{g}).(*Work); ok {
-		select {
-		case <-own.done:
-		default:
-			return invalid(op, g.Rank(), "", errors.New("a Start's function must use the Group that it is given"))
-		}
+	if err := g.checkNotLent(ctx, op); err != nil {
+		return err
 	}
-	err := g.await(ctx, op, g.started)
+	for tag := math.MaxInt32; !w.Finished() && !g.await(ctx, w, time.After(watchAfter)); tag-- {
+		g.watch(ctx, w, tag)
+	}
+	err := g.interruption(ctx, op)
 	if err == nil {
-		g.started = nil
+		g.started.Store(nil)
 	}
 	return err
 }
 
-// await waits for w, if there is one. It fails once ctx or the group has ended,
-// because w, or some work before it, may then still be running.
-func (g *Group) await(ctx context.Context, op string, w *Work) error {
-	if w != nil {
-		select {
-		case <-w.done:
-		case <-ctx.Done():
-		case <-g.ended:
-		}
+// await reports whether w has finished, or ctx or the group has ended, before limit.
+func (g *Group) await(ctx context.Context, w *task.Result, limit <-chan time.Time) bool {
+	select {
+	case <-w.Done():
+	case <-ctx.Done():
+	case <-g.ended:
+	case <-limit:
+		return false
 	}
+	return true
+}
+
+// watch ends the group if, while w runs, the backend breaks or its timeout passes
+// with no collective under way. A Backend reports both only to a pending call, so
+// this one waits in a Recv that none of a Group's messages fits. If there is one
+// under the tag, it stays queued and watch returns early.
+func (g *Group) watch(ctx context.Context, w *task.Result, tag int) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		g.await(ctx, w, nil)
+		cancel()
+	}()
+	edges := g.edges.Load()
+	_, err := g.b.Recv(ctx, Tensor{DType: Int64}, g.Rank(), tag)
+	switch {
+	case fault.Expiry(ctx) != nil:
+	case errors.Is(err, collective.ErrAborted), errors.Is(err, collective.ErrPeerLost), errors.Is(err, collective.ErrClosed):
+		if e, ok := errors.AsType[*collective.Error](err); ok {
+			err = fault.New(e.Err, e.Ranks, "%v", e.Err)
+		}
+		g.end(err)
+	case errors.Is(err, context.DeadlineExceeded) && edges%2 == 0 && edges == g.edges.Load():
+		late := fault.Cancelled(ctx, context.DeadlineExceeded, []int{g.Rank()}, "an earlier Start has not finished")
+		g.b.Abort(late)
+		g.end(late)
+	}
+}
+
+// interruption returns an error once ctx or the group has ended, because earlier
+// work may then still be running.
+func (g *Group) interruption(ctx context.Context, op string) error {
 	if ctx.Err() != nil {
 		err := &collective.Error{Op: op, Err: fmt.Errorf("%w before the call's turn came", ctx.Err())}
 		g.Abort(err)
@@ -113,7 +157,11 @@ func (g *Group) await(ctx context.Context, op string, w *Work) error {
 	}
 	select {
 	case <-g.ended:
-		return &collective.Error{Op: op, Err: g.why}
+		err := &collective.Error{Op: op, Err: g.why}
+		if f, ok := errors.AsType[*fault.Fault](g.why); ok {
+			err.Ranks = slices.Clone(f.Ranks)
+		}
+		return err
 	default:
 		return nil
 	}
@@ -131,14 +179,4 @@ func aborted(rank int, cause error) error {
 		}
 	}
 	return f
-}
-
-// crash returns the error for a function that panicked with v, or that called
-// runtime.Goexit if v is nil.
-func crash(rank int, v any) error {
-	err := fmt.Errorf("rank %d called runtime.Goexit", rank)
-	if v != nil {
-		err = fmt.Errorf("rank %d panicked: %v\n\n%s", rank, v, debug.Stack())
-	}
-	return &collective.Error{Op: "start", Ranks: []int{rank}, Err: err}
 }

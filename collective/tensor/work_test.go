@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"runtime"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/collective/tensor"
@@ -28,6 +30,7 @@ func TestStartKeepsOrder(t *testing.T) {
 		var kept *tensor.Group
 		works = append(works, r.Start(r.ctx, func(ctx context.Context, g *tensor.Group) error {
 			r.fails(r.Barrier(ctx), collective.ErrInvalid)
+			r.fails(r.Start(ctx, summing(x)).Wait(), collective.ErrInvalid, "that it is given")
 			kept = g
 			g.Start(ctx, summing(x))
 			return nil
@@ -41,6 +44,7 @@ func TestStartKeepsOrder(t *testing.T) {
 		last := r.Start(r.ctx, summing(x))
 		r.ok(r.AllReduce(r.ctx, collective.Max, x))
 		<-last.Done()
+		r.ok(collective.WaitAll(last))
 		r.equal(x, ramp[int64](729, 100))
 	})
 }
@@ -113,4 +117,111 @@ func TestInvalidCallDoesNotAbortTheCommsStart(t *testing.T) {
 			return c.Barrier(ctx)
 		})
 	}
+}
+
+// selfWait starts a function that makes the mistake of using the outer Group with
+// the outer context, and so waits for itself.
+func selfWait(ctx context.Context, g *tensor.Group) error {
+	started := make(chan struct{})
+	w := g.Start(ctx, func(context.Context, *tensor.Group) error { <-started; return g.Barrier(ctx) })
+	close(started)
+	return w.Wait()
+}
+
+func TestWaitingForAStartSeesAPeersAbort(t *testing.T) {
+	each(t, func(r rank) {
+		if r.Rank() == 1 {
+			r.Abort(errors.New("out of tea"))
+			return
+		}
+		r.fails(selfWait(r.ctx, r.Group), collective.ErrAborted, "out of tea")
+	})
+}
+
+func TestWaitingForAStartTimesOut(t *testing.T) {
+	c, err := collective.Join(t.Context(), collective.Config{Size: 1, Timeout: 20 * time.Millisecond})
+	if errors.Is(err, errors.ErrUnsupported) {
+		t.Skip("only Join sets a timeout:", err)
+	} else if err != nil {
+		t.Fatal(err)
+	}
+	r := rank{tensor.NewGroup(tensor.Shared(c)), t, t.Context()}
+	defer r.Close()
+	r.fails(selfWait(r.ctx, r.Group), context.DeadlineExceeded, "an earlier Start")
+	r.fails(c.Barrier(r.ctx), collective.ErrAborted)
+}
+
+// slow is a backend whose collectives outlast its timeout, as large ones may.
+type slow struct {
+	tensor.Backend
+	timeouts chan struct{}
+}
+
+func (s slow) Recv(ctx context.Context, _ tensor.Tensor, _, _ int) (tensor.Status, error) {
+	select {
+	case s.timeouts <- struct{}{}:
+		return tensor.Status{}, context.DeadlineExceeded
+	case <-ctx.Done():
+		return tensor.Status{}, ctx.Err()
+	}
+}
+
+func (s slow) Do(ctx context.Context, c tensor.Call) error {
+	if c.Kind == tensor.AllReduce {
+		s.timeouts <- struct{}{} // to say that it has begun
+		<-s.timeouts
+		<-s.timeouts
+	}
+	return s.Backend.Do(ctx, c)
+}
+
+func TestACollectiveInAStartIsProgress(t *testing.T) {
+	ranktest.Goroutines(t, 1, func(ctx context.Context, c *collective.Comm) error {
+		b := slow{tensor.Shared(c), make(chan struct{})}
+		g := tensor.NewGroup(b)
+		w := g.Start(ctx, summing(ramp[int64](1, 3)))
+		<-b.timeouts
+		return errors.Join(g.Barrier(ctx), w.Wait())
+	})
+}
+
+func TestWaitingForAStartTakesNoMessage(t *testing.T) {
+	ranktest.Goroutines(t, 1, func(ctx context.Context, c *collective.Comm) error {
+		r, x := rank{tensor.NewGroup(tensor.Shared(c)), t, ctx}, ramp[int64](1, 3)
+		r.ok(r.Send(ctx, x, 0, math.MaxInt32))
+		r.Start(ctx, func(context.Context, *tensor.Group) error { time.Sleep(300 * time.Millisecond); return nil })
+		r.ok(r.Barrier(ctx))
+		got, _, err := r.Recv(ctx, 0, math.MaxInt32)
+		r.equal(got, x)
+		return err
+	})
+}
+
+func TestOnlyARefusalSparesTheGroup(t *testing.T) {
+	each(t, func(r rank) {
+		call := tensor.Call{Kind: tensor.Barrier, Invalid: pick(r, collective.ErrAborted, nil)}
+		w := r.Start(r.ctx, func(ctx context.Context, g *tensor.Group) error { return g.Do(ctx, call) })
+		r.fails(w.Wait(), pick(r, collective.ErrInvalid, collective.ErrMismatch))
+		r.ok(r.Barrier(r.ctx))
+
+		w = r.Start(r.ctx, func(ctx context.Context, g *tensor.Group) error { panic(g.Do(ctx, call)) })
+		if w.Wait() == nil {
+			t.Error("a panic went unreported")
+		}
+		r.fails(r.Barrier(r.ctx), collective.ErrAborted)
+	})
+}
+
+// A Comm that cannot take a call says so to its own rank alone.
+func TestBusyCommIsNoRefusal(t *testing.T) {
+	ranktest.Goroutines(t, 1, func(ctx context.Context, c *collective.Comm) error {
+		r := rank{t: t}
+		err := c.Start(ctx, func(_ context.Context, lent *collective.Comm) error {
+			r.Group = tensor.NewGroup(tensor.Shared(lent))
+			return nil
+		}).Wait()
+		r.fails(r.Start(ctx, summing(ramp[int64](1, 3))).Wait(), collective.ErrInvalid)
+		r.fails(c.Barrier(ctx), collective.ErrAborted)
+		return err
+	})
 }

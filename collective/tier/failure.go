@@ -14,7 +14,6 @@ import (
 	"github.com/huddle/huddle/collective/tensor"
 	"github.com/huddle/huddle/internal/accord"
 	"github.com/huddle/huddle/internal/fault"
-	"github.com/huddle/huddle/internal/group"
 )
 
 // A rank whose call fails on one link aborts all its links. One of them, the alarm,
@@ -110,7 +109,7 @@ func (b *backend) firstFault() *fault.Fault {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.closed {
-		return accord.Closed()
+		return fault.Closed()
 	}
 	return b.broken
 }
@@ -146,7 +145,7 @@ func (b *backend) breakFor(ctx context.Context, l *link, err error) {
 	}
 	blamed := l.blamed(err)
 	for _, expired := range []error{context.DeadlineExceeded, context.Canceled} {
-		if errors.Is(err, expired) && (accord.Expiry(ctx) != nil || !errors.Is(err, collective.ErrAborted)) {
+		if errors.Is(err, expired) && (fault.Expiry(ctx) != nil || !errors.Is(err, collective.ErrAborted)) {
 			b.breakOwn(b.lateness(ctx, l, err, expired, blamed))
 			return
 		}
@@ -168,7 +167,8 @@ func (b *backend) breakFor(ctx context.Context, l *link, err error) {
 	if l.members != nil {
 		f.Text = fmt.Sprintf("among ranks %v, numbered from 0 in what follows: %s", l.members, f.Text)
 	}
-	if refused(err) { // Those kinds would promise a backend that still works.
+	if errors.Is(err, collective.ErrInvalid) || errors.Is(err, collective.ErrMismatch) {
+		// Those kinds would promise a backend that still works.
 		f.Kinds[0] = collective.ErrAborted
 	}
 	if errors.Is(err, collective.ErrPeerLost) {
@@ -205,11 +205,11 @@ func (b *backend) lateness(ctx context.Context, l *link, err, expired error, abs
 	_, afar := errors.AsType[waitingAfar](err)
 	switch {
 	case slices.Contains(absent, b.rank):
-		return group.Cancelled(ctx, expired, []int{b.rank}, "this rank gave up")
+		return fault.Cancelled(ctx, expired, []int{b.rank}, "this rank gave up")
 	case absent != nil && !afar && l != b.lane:
-		return group.Cancelled(ctx, expired, absent, fault.Have(absent)+" not arrived")
+		return fault.Cancelled(ctx, expired, absent, fault.Have(absent)+" not arrived")
 	case l.members == nil:
-		return group.Cancelled(ctx, expired, nil, "not all ranks have arrived")
+		return fault.Cancelled(ctx, expired, nil, "not all ranks have arrived")
 	}
 	var suspects []int
 	for r, h := range b.host {
@@ -217,5 +217,5 @@ func (b *backend) lateness(ctx context.Context, l *link, err, expired error, abs
 			suspects = append(suspects, r)
 		}
 	}
-	return group.Cancelled(ctx, expired, suspects, "still waiting for other hosts, with "+fault.Names(suspects))
+	return fault.Cancelled(ctx, expired, suspects, "still waiting for other hosts, with "+fault.Names(suspects))
 }

@@ -146,3 +146,15 @@ func TestNewFailsOnEveryRank(t *testing.T) {
 		return nil
 	})
 }
+
+func TestAnyReasonIsOnlyARefusal(t *testing.T) {
+	onHosts(t, "abab", nil, func(ctx context.Context, b *backend, _ func() error) error {
+		c, kind := barrier, collective.ErrMismatch
+		if b.rank == 3 {
+			c.Invalid, kind = fmt.Errorf("another group: %w", collective.ErrAborted), collective.ErrInvalid
+		}
+		g := tensor.NewGroup(b)
+		w := g.Start(ctx, func(ctx context.Context, g *tensor.Group) error { return g.Do(ctx, c) })
+		return errors.Join(blames(w.Wait(), kind, []int{3}, "another group"), g.Barrier(ctx))
+	})
+}

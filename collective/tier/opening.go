@@ -5,9 +5,9 @@ import (
 	"errors"
 	"strconv"
 
-	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/collective/tensor"
 	"github.com/huddle/huddle/internal/accord"
+	"github.com/huddle/huddle/internal/fault"
 )
 
 // call runs body as the next collective, once all ranks have agreed on it.
@@ -54,7 +54,7 @@ var errHostDisagrees = errors.New("the ranks of this host do not agree on a vali
 // pass the outcome on.
 func (b *backend) open(ctx context.Context, claim accord.Claim) (agreed bool, err error) {
 	barrier := tensor.Call{Kind: tensor.Barrier, Label: strconv.FormatUint(claim.Digest(), 16), Invalid: claim.Invalid}
-	if err = b.try(ctx, b.local, barrier); refused(err) {
+	if err = b.try(ctx, b.local, barrier); fault.Refused(err) {
 		barrier.Invalid = errHostDisagrees
 	} else if err != nil {
 		return false, err
@@ -66,7 +66,7 @@ func (b *backend) open(ctx context.Context, claim accord.Claim) (agreed bool, er
 	if b.local.Rank() == 0 {
 		if err = b.try(ctx, b.lane, barrier); err == nil {
 			verdict[0] = 1
-		} else if !refused(err) {
+		} else if !fault.Refused(err) {
 			return false, err
 		}
 	}
@@ -76,15 +76,10 @@ func (b *backend) open(ctx context.Context, claim accord.Claim) (agreed bool, er
 	return verdict[0] == 1, nil
 }
 
-// refused reports whether a collective failed on all its ranks and broke nothing.
-func refused(err error) bool {
-	return (errors.Is(err, collective.ErrInvalid) || errors.Is(err, collective.ErrMismatch)) && !errors.Is(err, collective.ErrAborted)
-}
-
 // try does c on l, and breaks the backend unless it succeeds or is refused.
 func (b *backend) try(ctx context.Context, l *link, c tensor.Call) error {
 	err := l.Do(ctx, c)
-	if err == nil || refused(err) {
+	if err == nil || fault.Refused(err) {
 		return err
 	}
 	return b.fail(ctx, l, err)

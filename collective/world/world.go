@@ -21,11 +21,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime/debug"
 	"sync"
 
 	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/internal/fault"
+	"github.com/huddle/huddle/internal/task"
 )
 
 // A World is a group of goroutine ranks. It is safe for concurrent use: its
@@ -145,19 +145,14 @@ func parallel(size int, rank func(r int) error, failed func(r int, err error)) e
 	errs := make([]error, size)
 	for r := range size {
 		wg.Go(func() {
-			returned := false
-			defer func() {
-				if v := recover(); v != nil {
-					errs[r] = fmt.Errorf("rank %d panicked: %v\n\n%s", r, v, debug.Stack())
-				} else if !returned {
-					errs[r] = fmt.Errorf("rank %d called runtime.Goexit", r)
+			task.Guard(r, func() error { return rank(r) }, func(err error, crashed bool) {
+				if crashed {
+					err = fault.New(err, []int{r}, "%v", err)
 				}
-				if errs[r] != nil {
-					failed(r, errs[r])
+				if errs[r] = err; err != nil {
+					failed(r, err)
 				}
-			}()
-			errs[r] = rank(r)
-			returned = true
+			})
 		})
 	}
 	wg.Wait()

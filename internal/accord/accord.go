@@ -43,12 +43,9 @@ func (c Claim) Digest() uint64 {
 	return h.Sum64()
 }
 
-const (
-	recordBytes  = 512 // a flag for a culprit, then the text
-	mostVersions = 6   // shown in one error
-)
+const recordBytes = 512 // a flag for a culprit, then the text
 
-// Explain returns this rank's error for a collective that every rank knows must
+// Explain returns this rank's refusal of a collective that every rank knows must
 // fail. gather is an all-gather of equal parts; if it fails, that is the error.
 func (c Claim) Explain(size int, gather func(dst, src []byte) error) error {
 	mine, all := make([]byte, recordBytes), make([]byte, size*recordBytes)
@@ -72,9 +69,7 @@ func (c Claim) Explain(size int, gather func(dst, src []byte) error) error {
 	for r := range size {
 		record := all[r*recordBytes:][:recordBytes]
 		text := strings.ToValidUTF8(string(bytes.TrimRight(record[1:], "\x00")), "")
-		if holders[text] == nil {
-			texts = append(texts, text)
-		}
+		texts = append(texts, text)
 		if holders[text] = append(holders[text], r); record[0] != 0 {
 			culprits = append(culprits, r)
 		}
@@ -87,14 +82,6 @@ func (c Claim) Explain(size int, gather func(dst, src []byte) error) error {
 		}
 		slices.Sort(culprits)
 	}
-	var clauses []string
-	for i, text := range texts {
-		if len(texts) <= mostVersions || i < mostVersions/2 || len(clauses) < mostVersions && slices.Contains(culprits, holders[text][0]) {
-			clauses = append(clauses, fault.Have(holders[text])+" "+text)
-		}
-	}
-	if more := len(texts) - len(clauses); more > 0 {
-		clauses = append(clauses, fmt.Sprintf("and %d other versions", more))
-	}
-	return Error(c.Op, fault.New(collective.ErrMismatch, culprits, "%v: %s", collective.ErrMismatch, strings.Join(clauses, "; ")))
+	f := fault.New(collective.ErrMismatch, culprits, "%v: %s", collective.ErrMismatch, strings.Join(fault.Versions(texts, culprits), "; "))
+	return &collective.Error{Op: c.Op, Ranks: culprits, Err: fault.Refusal(f)}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"time"
 
 	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/internal/fault"
@@ -23,9 +22,6 @@ func Reason(err error) error {
 	return err
 }
 
-// Closed returns the fault of a call on a backend that this rank has closed.
-func Closed() *fault.Fault { return fault.New(collective.ErrClosed, nil, "%v", collective.ErrClosed) }
-
 // Busy returns the fault of a collective that was called during another.
 func Busy(rank int) *fault.Fault {
 	return fault.Invalid(rank, "another goroutine is in a collective on this backend; give each its own with Split")
@@ -39,21 +35,10 @@ func Abort(rank int, cause error) *fault.Fault {
 	return fault.Aborted(rank, cause.Error()).Also(cause)
 }
 
-// Expiry is ctx.Err, except that it does not wait for a deadline's timer to fire.
-func Expiry(ctx context.Context) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
-		return context.DeadlineExceeded
-	}
-	return nil
-}
-
 // AlsoExpired returns f such that errors.Is finds ctx's error in it too, if ctx has
 // ended. Ranks that share a deadline then all see it, whichever noticed first.
 func AlsoExpired(ctx context.Context, f *fault.Fault) *fault.Fault {
-	if err := Expiry(ctx); err != nil && !errors.Is(f, err) {
+	if err := fault.Expiry(ctx); err != nil && !errors.Is(f, err) {
 		return &fault.Fault{Ranks: f.Ranks, Text: f.Text, Kinds: append(slices.Clone(f.Kinds), err)}
 	}
 	return f

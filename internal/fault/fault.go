@@ -45,16 +45,14 @@ func Aborted(rank int, cause string) *Fault {
 	return New(ErrAborted, []int{rank}, "%v by rank %d: %s", ErrAborted, rank, cause)
 }
 
+// Closed returns the fault of a call on a group that this rank has closed.
+func Closed() *Fault { return New(ErrClosed, nil, "%v", ErrClosed) }
+
 // Damaged returns the error for shared memory that holds what no rank could
 // have written.
 func Damaged(what string) error {
 	return fmt.Errorf("shared memory is damaged: %s; look for a stray write through unsafe or cgo", what)
 }
-
-// RejectKey is a context key for the layers above package collective. A Barrier whose
-// context holds an error under it fails on every rank, as if that error had been
-// found in this rank's arguments.
-type RejectKey struct{}
 
 // Also makes errors.Is find kind in f as well, and returns f.
 func (f *Fault) Also(kind error) *Fault {

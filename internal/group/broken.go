@@ -16,9 +16,6 @@ type Broken struct{ *fault.Fault }
 // Unwrap returns the fault.
 func (b *Broken) Unwrap() error { return b.Fault }
 
-// Closed returns the error for a call on a closed group.
-func Closed() error { return fault.New(fault.ErrClosed, nil, "%v", fault.ErrClosed) }
-
 // Disturbed reports whether the group is closed or broken.
 func (g *Group) Disturbed() bool {
 	if n := g.Job.Header.Revocations.Load(); n != g.revocations.Load() {
@@ -33,7 +30,7 @@ func (g *Group) Err(ctx context.Context) error {
 	case !g.Disturbed():
 		return nil
 	case g.Closed():
-		return Closed()
+		return fault.Closed()
 	}
 	return g.settle(ctx, nil)
 }
@@ -46,10 +43,10 @@ func (g *Group) Check(ctx context.Context) error {
 	}
 	if g.Closed() {
 		_ = g.Break(fault.Lost(g.Rank)) // That is the peers' error; ours is below.
-		return Closed()
+		return fault.Closed()
 	}
-	if expired := expiry(ctx); expired != nil {
-		return g.Expire(ctx, Cancelled(ctx, expired, []int{g.Rank}, "this rank gave up"))
+	if expired := fault.Expiry(ctx); expired != nil {
+		return g.Expire(ctx, fault.Cancelled(ctx, expired, []int{g.Rank}, "this rank gave up"))
 	}
 	return g.settle(ctx, nil)
 }
@@ -59,7 +56,7 @@ func (g *Group) Expire(ctx context.Context, f *fault.Fault) error {
 	late := errors.Is(f, context.DeadlineExceeded) && !slices.Contains(f.Ranks, g.Rank)
 	err := g.settle(ctx, &breach{own: f, peers: fault.Aborted(g.Rank, f.Text), late: late})
 	if g.Closed() {
-		return Closed()
+		return fault.Closed()
 	}
 	return err
 }
@@ -105,7 +102,7 @@ func (g *Group) settle(ctx context.Context, b *breach) error {
 		// true. Ranks that share a deadline all want to know who was absent.
 		if b != nil && b.late && !errors.Is(f, fault.ErrPeerLost) {
 			f = b.own.Also(fault.ErrAborted)
-		} else if expired := expiry(ctx); expired != nil {
+		} else if expired := fault.Expiry(ctx); expired != nil {
 			f = f.Also(expired)
 		}
 	}

@@ -48,18 +48,7 @@ func (p *Patience) Expired() error {
 	if p.timeout > 0 && p.Left() <= 0 {
 		return context.DeadlineExceeded
 	}
-	return expiry(p.ctx)
-}
-
-// expiry is ctx.Err, except that it does not wait for a deadline's timer to fire.
-func expiry(ctx context.Context) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
-		return context.DeadlineExceeded
-	}
-	return nil
+	return fault.Expiry(p.ctx)
 }
 
 // Left returns the time until the timeout.
@@ -81,20 +70,16 @@ func (g *Group) Late(expired error, absent []int, p *Patience) *fault.Fault {
 // GaveUp returns the fault for a wait that expired in the given state.
 func (g *Group) GaveUp(expired error, blamed []int, state string, p *Patience) *fault.Fault {
 	waited := time.Since(p.since).Round(time.Millisecond)
-	f := Cancelled(p.ctx, expired, blamed, fmt.Sprintf("%s after %v", state, waited))
+	f := fault.Cancelled(p.ctx, expired, blamed, fmt.Sprintf("%s after %v", state, waited))
 	if errors.Is(expired, context.DeadlineExceeded) && g.Job.Name != "" {
 		f.Text += fmt.Sprintf("; see `huddle inspect %s`", g.Job.Name)
 	}
 	return f
 }
 
-// Cancelled returns the fault for an expired context, with its cause if it has one.
+// Cancelled is [fault.Cancelled].
 func Cancelled(ctx context.Context, expired error, blamed []int, state string) *fault.Fault {
-	f := fault.New(expired, blamed, "%s: %v", state, expired)
-	if cause := context.Cause(ctx); cause != nil && !errors.Is(expired, cause) {
-		f.Text += fmt.Sprintf(" (%v)", cause)
-	}
-	return f
+	return fault.Cancelled(ctx, expired, blamed, state)
 }
 
 // Probe asks the kernel which members have died, at most about once a tick.

@@ -26,7 +26,7 @@ func (g *Group) Shrink(ctx context.Context) (*Group, error) {
 		if next != nil {
 			next.Close()
 		}
-		return nil, Closed()
+		return nil, fault.Closed()
 	}
 	if err != nil {
 		g.Me.Shrink.Store(0)
@@ -45,7 +45,7 @@ func (g *Group) shrink(ctx context.Context) (*Group, error) {
 		patience.Note(len(absent))
 		switch expired := patience.Expired(); {
 		case g.Closed():
-			return nil, Closed()
+			return nil, fault.Closed()
 		case g.Group.Successor.Load() != 0:
 			return g.move()
 		case g.mayPropose():
