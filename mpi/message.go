@@ -6,7 +6,6 @@ import (
 	"maps"
 	"math"
 	"slices"
-	"strings"
 
 	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/collective/tensor"
@@ -21,8 +20,8 @@ import (
 
 // enterMessage checks a Send or, if wild, a Recv, and then enters it.
 func (b *backend) enterMessage(t tensor.Tensor, peer, tag int, wild bool) *fault.Fault {
-	if err := (tensor.Call{Kind: tensor.Broadcast, Dst: t}).Check(0, 1); err != nil {
-		return fault.New(collective.ErrInvalid, []int{b.Rank()}, "%s", strings.Replace(accord.Reason(err).Error(), "in Dst, ", "", 1))
+	if err := t.Check(); err != nil {
+		return fault.New(collective.ErrInvalid, []int{b.Rank()}, "%v", accord.Reason(err))
 	}
 	switch {
 	case (peer < 0 || peer >= b.Size()) && (!wild || peer != collective.AnySource):

@@ -14,30 +14,33 @@ import (
 var window = libmpi.Window
 
 func (b *backend) Do(ctx context.Context, c tensor.Call) error {
-	claim := accord.Of(c, b.Rank(), b.Size())
-	return b.collective(ctx, claim, header{}, func(k *call) error {
-		switch c.Kind {
-		case tensor.AllReduce, tensor.Reduce:
-			return k.reduce(c)
-		case tensor.ReduceScatter:
-			return k.reduceScatter(c)
-		case tensor.Broadcast:
-			return k.broadcast(c.Dst.Data, c.Root)
-		case tensor.AllGather:
-			return k.allGather(accord.Parts(c.Dst, c.RecvCounts, k.Size()), c.Src.Data)
-		case tensor.Gather:
-			dsts, srcs, widest := k.star(c.Dst, c.Src, c.RecvCounts, c.Root)
-			return k.allToAll(dsts, srcs, widest)
-		case tensor.Scatter:
-			srcs, dsts, widest := k.star(c.Src, c.Dst, c.SendCounts, c.Root)
-			return k.allToAll(dsts, srcs, widest)
-		case tensor.AllToAll:
-			return k.checkedAllToAll(c, claim)
-		case tensor.Barrier: // The opening was one.
-			return nil
-		}
-		return fmt.Errorf("this version of the module does not know %v; upgrade it", c.Kind)
-	})
+	body, claim := collectives[c.Kind], accord.Of(c, b.Rank(), b.Size())
+	if body == nil && !claim.Culprit {
+		c.Invalid = fmt.Errorf("this version of module mpi does not know %v; upgrade it", c.Kind)
+		claim = accord.Of(c, b.Rank(), b.Size())
+	}
+	return b.collective(ctx, claim, header{}, func(k *call) error { return body(k, c) })
+}
+
+// collectives holds what follows the opening, for each Kind that this module knows.
+var collectives = map[tensor.Kind]func(*call, tensor.Call) error{
+	tensor.Barrier:       func(*call, tensor.Call) error { return nil }, // The opening was one.
+	tensor.AllReduce:     (*call).reduce,
+	tensor.Reduce:        (*call).reduce,
+	tensor.ReduceScatter: (*call).reduceScatter,
+	tensor.AllToAll:      (*call).checkedAllToAll,
+	tensor.Broadcast:     func(k *call, c tensor.Call) error { return k.broadcast(c.Dst.Data, c.Root) },
+	tensor.AllGather: func(k *call, c tensor.Call) error {
+		return k.allGather(accord.Parts(c.Dst, c.RecvCounts, k.Size()), c.Src.Data)
+	},
+	tensor.Gather: func(k *call, c tensor.Call) error {
+		dsts, srcs, widest := k.star(c.Dst, c.Src, c.RecvCounts, c.Root)
+		return k.allToAll(dsts, srcs, widest)
+	},
+	tensor.Scatter: func(k *call, c tensor.Call) error {
+		srcs, dsts, widest := k.star(c.Src, c.Dst, c.SendCounts, c.Root)
+		return k.allToAll(dsts, srcs, widest)
+	},
 }
 
 // step returns how many bytes of each rank's part fit in a round. It is a whole
@@ -140,11 +143,11 @@ func (k *call) star(whole, part tensor.Tensor, counts []int, root int) (many, on
 }
 
 // checkedAllToAll first makes sure that each rank expects what the others send it.
-func (k *call) checkedAllToAll(c tensor.Call, claim accord.Claim) error {
+func (k *call) checkedAllToAll(c tensor.Call) error {
 	dsts, srcs := accord.Parts(c.Dst, c.RecvCounts, k.Size()), accord.Parts(c.Src, c.SendCounts, k.Size())
 	widest := accord.Widest(srcs)
 	if c.SendCounts != nil {
-		coming := make([]int, k.Size())
+		claim, coming := accord.Of(c, k.Rank(), k.Size()), make([]int, k.Size())
 		each := func(counts []int) [][]byte { return accord.Parts(tensor.Of(counts), nil, k.Size()) }
 		if err := k.allToAll(each(coming), each(c.SendCounts), len(buffer.Bytes(coming[:1]))); err != nil {
 			return err

@@ -14,7 +14,7 @@ import (
 
 // Reduce returns, on the root, a new tensor with the reduction of all ranks' t. The
 // other ranks get the zero Tensor.
-func (g *Group) Reduce(ctx context.Context, op Op, root int, t Tensor) (Tensor, error) {
+func (g *Group) Reduce(ctx context.Context, t Tensor, op Op, root int) (Tensor, error) {
 	c := Call{Kind: Reduce, Src: t, Op: op, Root: root}
 	if g.Rank() == root {
 		c.Dst = like(t)
@@ -24,9 +24,9 @@ func (g *Group) Reduce(ctx context.Context, op Op, root int, t Tensor) (Tensor, 
 
 // ReduceScatter reduces all ranks' t, divides the result along its first axis, and
 // returns this rank's [collective.Shard] of that axis as a new tensor.
-func (g *Group) ReduceScatter(ctx context.Context, op Op, t Tensor) (Tensor, error) {
+func (g *Group) ReduceScatter(ctx context.Context, t Tensor, op Op) (Tensor, error) {
 	c := Call{Kind: ReduceScatter, Src: t, Op: op}
-	if t.check() != nil {
+	if t.problem() != nil {
 		return g.result(ctx, c)
 	}
 	shape := slices.Clone(t.Shape)
@@ -54,7 +54,7 @@ func (g *Group) result(ctx context.Context, c Call) (Tensor, error) {
 
 // Share returns a new copy of the root's t on every rank. The other ranks' t is
 // ignored.
-func (g *Group) Share(ctx context.Context, root int, t Tensor) (out Tensor, err error) {
+func (g *Group) Share(ctx context.Context, t Tensor, root int) (out Tensor, err error) {
 	err = g.inTurn(ctx, "share", func() error {
 		hs := make([]header, 1)
 		if err := g.announce(ctx, "share", root, hs, []Tensor{t}); err != nil {
@@ -68,7 +68,7 @@ func (g *Group) Share(ctx context.Context, root int, t Tensor) (out Tensor, err 
 		if g.Rank() == root {
 			copy(data, t.Data)
 		}
-		if err := g.b.Do(ctx, Call{Kind: Broadcast, Dst: raw(data), Root: root}); err != nil {
+		if err := g.do(ctx, Call{Kind: Broadcast, Dst: raw(data), Root: root}); err != nil {
 			return err
 		}
 		out, err = hs[0].view(data)
@@ -79,7 +79,7 @@ func (g *Group) Share(ctx context.Context, root int, t Tensor) (out Tensor, err 
 
 // Scatter returns a new copy of the root's ts[r] on each rank r. The root gives
 // one tensor for each rank, of any type and shape. The other ranks' ts is ignored.
-func (g *Group) Scatter(ctx context.Context, root int, ts []Tensor) (out Tensor, err error) {
+func (g *Group) Scatter(ctx context.Context, ts []Tensor, root int) (out Tensor, err error) {
 	err = g.inTurn(ctx, "scatter", func() error {
 		hs := make([]header, g.Size())
 		if err := g.announce(ctx, "scatter", root, hs, ts); err != nil {
@@ -96,7 +96,7 @@ func (g *Group) Scatter(ctx context.Context, root int, ts []Tensor) (out Tensor,
 				c.Src.Data = append(c.Src.Data, t.Data...)
 			}
 		}
-		if err := g.b.Do(ctx, c); err != nil {
+		if err := g.do(ctx, c); err != nil {
 			return err
 		}
 		out, err = hs[g.Rank()].view(c.Dst.Data)
@@ -116,7 +116,7 @@ func (g *Group) announce(ctx context.Context, op string, root int, hs []header, 
 			hs[i], c.Invalid = headerOf(ts[i])
 		}
 	}
-	return g.b.Do(ctx, c)
+	return g.do(ctx, c)
 }
 
 // AllGather returns new copies of all ranks' t, in rank order. They may differ in
@@ -127,7 +127,7 @@ func (g *Group) AllGather(ctx context.Context, t Tensor) ([]Tensor, error) {
 
 // Gather is [Group.AllGather] where only the root gets the list, and the other
 // ranks get nil.
-func (g *Group) Gather(ctx context.Context, root int, t Tensor) ([]Tensor, error) {
+func (g *Group) Gather(ctx context.Context, t Tensor, root int) ([]Tensor, error) {
 	return g.gather(ctx, Call{Kind: Gather, Root: root}, t)
 }
 
@@ -137,7 +137,7 @@ func (g *Group) gather(ctx context.Context, c Call, t Tensor) ([]Tensor, error) 
 		hs, rank := make([]header, g.Size()), g.Rank()
 		opening := Call{Kind: AllGather, Label: "shapes for " + c.Kind.String(), Dst: asTensor(hs), Src: asTensor(hs[rank : rank+1])}
 		hs[rank], opening.Invalid = headerOf(t)
-		if err := g.b.Do(ctx, opening); err != nil {
+		if err := g.do(ctx, opening); err != nil {
 			return err
 		}
 		var total int
@@ -145,10 +145,10 @@ func (g *Group) gather(ctx context.Context, c Call, t Tensor) ([]Tensor, error) 
 			return err
 		}
 		if c.Src = raw(t.Data); c.Kind == Gather && rank != c.Root {
-			return g.b.Do(ctx, c)
+			return g.do(ctx, c)
 		}
 		c.Dst = raw(buffer.Aligned(total))
-		if err := g.b.Do(ctx, c); err != nil {
+		if err := g.do(ctx, c); err != nil {
 			return err
 		}
 		out = make([]Tensor, len(hs))

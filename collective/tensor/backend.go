@@ -13,7 +13,15 @@ import "context"
 //
 // A collective whose context ends, even before it starts, returns the context's
 // error and breaks the group as Abort does. A broken group fails every later call.
-// The Dst of a call that it interrupts is undefined.
+// The Dst of a call that it interrupts is undefined. If a call's context has no
+// deadline, the backend may apply a timeout of its own, and then returns
+// context.DeadlineExceeded. It ignores a label in the context: a Group moves that
+// into [Call.Label].
+//
+// Later versions may add to [Kind], [DType] and [Op], and [Call.Check] will then pass
+// calls that an older backend does not know. It must refuse those, as if
+// [Call.Invalid] were set, and never guess. It may ignore a field of Call that it does
+// not know: a new field will be only a hint, or be used only by a new Kind.
 type Backend interface {
 	// Rank returns this rank's number, from 0.
 	Rank() int
@@ -23,8 +31,8 @@ type Backend interface {
 	// Do takes this rank's part in a collective, as described at [Kind]. Only
 	// c.Dst changes.
 	//
-	// It takes part even if c fails [Call.Check], as any Kind that it does not
-	// know does. If any rank's call is invalid, or the calls do not belong together
+	// It takes part even if c fails [Call.Check], or is one that it does not
+	// know. If any rank's call is invalid, or the calls do not belong together
 	// (see [Call.String]), Do fails on every rank: with Check's error where the
 	// rank's own call is invalid, and elsewhere with [collective.ErrMismatch] and
 	// a text that gives the reason, or shows the differing labels and shapes. No

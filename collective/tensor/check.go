@@ -55,7 +55,7 @@ func (c *Call) problem(rank, size int) error {
 	}
 	switch c.Kind {
 	case Broadcast:
-		if isRoot && !c.Src.isZero() && !buffer.Same(c.Dst.Data, c.Src.Data) {
+		if isRoot && !c.Src.IsZero() && !buffer.Same(c.Dst.Data, c.Src.Data) {
 			return errors.New("the root sends its Dst, so its Src must be left out or be the same")
 		}
 	case AllReduce, Reduce:
@@ -77,12 +77,12 @@ func (c *Call) checkTensors(isRoot bool) error {
 	hasSrc := c.Kind != Broadcast && (isRoot || c.Kind != Scatter)
 	hasDst := isRoot || c.Kind != Reduce && c.Kind != Gather
 	if hasSrc {
-		if err := c.Src.check(); err != nil {
+		if err := c.Src.problem(); err != nil {
 			return fmt.Errorf("in Src, %w", err)
 		}
 	}
 	if hasDst {
-		if err := c.Dst.check(); err != nil {
+		if err := c.Dst.problem(); err != nil {
 			return fmt.Errorf("in Dst, %w", err)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/internal/buffer"
+	"github.com/huddle/huddle/internal/fault"
 	"github.com/huddle/huddle/internal/kernel"
 )
 
@@ -49,7 +50,7 @@ func (g *Group) AllReduce(ctx context.Context, op Op, ts ...Tensor) error {
 			err = g.checkReduction(ts, types, op)
 		}
 		if err != nil {
-			return g.b.Do(ctx, Call{Kind: AllReduce, Invalid: err})
+			return g.do(ctx, Call{Kind: AllReduce, Invalid: err})
 		}
 		for d := Int8; d <= Float64 && err == nil; d++ {
 			if types&(1<<d) != 0 {
@@ -69,10 +70,10 @@ func (g *Group) allReduceType(ctx context.Context, d DType, op Op, ts []Tensor) 
 		}
 	}
 	if s, ok := g.b.(shared); ok {
-		return byType[d].allReduceMany(collective.WithLabel(ctx, f.label), s.c, f.bufs, op)
+		return byType[d].allReduceMany(collective.WithLabel(ctx, fault.JoinLabels(fault.Label(ctx), f.label)), s.c, f.bufs, op)
 	}
 	t := Tensor{DType: d, Data: f.pack(true)}
-	err := g.b.Do(ctx, Call{Kind: AllReduce, Label: f.label, Dst: t, Src: t, Op: op})
+	err := g.do(ctx, Call{Kind: AllReduce, Label: f.label, Dst: t, Src: t, Op: op})
 	if err == nil {
 		f.unpack(t.Data)
 	}
@@ -89,12 +90,12 @@ func (g *Group) Broadcast(ctx context.Context, root int, ts ...Tensor) error {
 		f := &g.fusion
 		defer f.release()
 		if _, err := f.describe(ts); err != nil {
-			return g.b.Do(ctx, Call{Kind: Broadcast, Invalid: err})
+			return g.do(ctx, Call{Kind: Broadcast, Invalid: err})
 		}
 		for rest := ts; ; {
 			rest = f.takeBatch(rest)
 			t := Tensor{DType: Uint8, Data: f.pack(g.Rank() == root)}
-			if err := g.b.Do(ctx, Call{Kind: Broadcast, Label: f.label, Dst: t, Root: root}); err != nil {
+			if err := g.do(ctx, Call{Kind: Broadcast, Label: f.label, Dst: t, Root: root}); err != nil {
 				return err
 			}
 			if g.Rank() != root {
@@ -133,7 +134,7 @@ func (f *fusion) describe(ts []Tensor) (types uint32, err error) {
 	mix := func(v int) { hash = (hash ^ hash>>32 + uint64(v) + 1) * 0x9e3779b97f4a7c15 }
 	for i := range ts {
 		t := &ts[i]
-		if err := t.check(); err != nil {
+		if err := t.problem(); err != nil {
 			return 0, fmt.Errorf("in tensor %d, %w", i, err)
 		}
 		if types |= 1 << t.DType; len(text) < labelLen {

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/internal/fault"
 	"github.com/huddle/huddle/internal/task"
 )
@@ -15,6 +16,9 @@ import (
 // Ranks call the same collectives in the same order, one at a time: a second
 // goroutine that calls one meanwhile gets [collective.ErrInvalid] and takes no
 // part. Messages, Abort, Close and the accessors are safe from any goroutine.
+//
+// On every backend, a label from [collective.WithLabel] goes in front of a
+// collective's own, and ranks must agree on it. Messages ignore it.
 type Group struct {
 	*member
 
@@ -59,7 +63,8 @@ func (g *Group) Size() int { return g.b.Size() }
 //
 // A [Send] and a [Recv] are [Group.Send] and [Group.Recv] with a label, where the
 // receiver provides the memory. If the message's label, type or shape is not that
-// of the Recv, the message is dropped and Do returns [collective.ErrMismatch].
+// of the Recv, the message is dropped and Do returns [collective.ErrMismatch]. Do
+// returns no [Status]: to learn what a wildcard has matched, use [Group.Recv].
 func (g *Group) Do(ctx context.Context, c Call) error {
 	switch c.Kind {
 	case Send:
@@ -67,13 +72,13 @@ func (g *Group) Do(ctx context.Context, c Call) error {
 	case Recv:
 		return g.recvInto(ctx, c)
 	case AllReduce, Broadcast:
-		if c.Dst.isZero() {
+		if c.Dst.IsZero() {
 			c.Dst = c.Src
-		} else if c.Src.isZero() {
+		} else if c.Src.IsZero() {
 			c.Src = c.Dst
 		}
 	}
-	return g.inTurn(ctx, c.Kind.String(), func() error { return g.b.Do(ctx, c) })
+	return g.inTurn(ctx, c.Kind.String(), func() error { return g.do(ctx, c) })
 }
 
 // Barrier returns once every rank has called it.
@@ -81,15 +86,25 @@ func (g *Group) Barrier(ctx context.Context) error { return g.Do(ctx, Call{Kind:
 
 // Dup is a collective that returns a new Group of the same ranks. Its calls are
 // independent of g's, so another goroutine can use it. Close it when done.
-func (g *Group) Dup(ctx context.Context) (dup *Group, err error) {
-	err = g.inTurn(ctx, "dup", func() error {
-		b, err := g.b.Split(ctx, 0, g.Rank())
-		if err == nil {
-			dup = NewGroup(b)
+func (g *Group) Dup(ctx context.Context) (*Group, error) { return g.Split(ctx, 0, g.Rank()) }
+
+// Split is a collective that returns a new, independent Group of the ranks that pass
+// the same color, numbered by key and then by their rank in g. A rank that passes a
+// negative color gets nil and no error. Close the new Group when done.
+func (g *Group) Split(ctx context.Context, color, key int) (child *Group, err error) {
+	err = g.inTurn(ctx, "split", func() error {
+		if fault.Label(ctx) != "" { // A backend's Split takes no label.
+			if err := g.do(ctx, Call{Kind: Barrier, Label: "split"}); err != nil {
+				return err
+			}
+		}
+		b, err := g.b.Split(withLabel(ctx, ""), color, key)
+		if err == nil && b != nil {
+			child = NewGroup(b)
 		}
 		return err
 	})
-	return dup, err
+	return child, err
 }
 
 // Abort breaks the group: pending and later calls on every rank get
@@ -117,6 +132,14 @@ func (m *member) end(why error) {
 		m.why = why
 		close(m.ended)
 	})
+}
+
+// do hands c to the backend, with the context's label moved into it.
+func (g *Group) do(ctx context.Context, c Call) error {
+	if outer := fault.Label(ctx); outer != "" {
+		ctx, c.Label = collective.WithLabel(ctx, ""), fault.JoinLabels(outer, c.Label)
+	}
+	return g.b.Do(ctx, c)
 }
 
 // inTurn runs calls, which are collectives on the backend, as the group's next.

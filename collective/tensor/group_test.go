@@ -123,13 +123,13 @@ func TestAllocating(t *testing.T) {
 			clear(got.Data) // Later checks fail if this is not a copy.
 		}
 		for root := range ts {
-			got, err := r.Share(r.ctx, root, ts[me])
+			got, err := r.Share(r.ctx, ts[me], root)
 			check(got, err, ts[root])
-			got, err = r.Scatter(r.ctx, root, map[int][]tensor.Tensor{root: ts}[me])
+			got, err = r.Scatter(r.ctx, map[int][]tensor.Tensor{root: ts}[me], root)
 			check(got, err, ts[me])
-			got, err = r.Reduce(r.ctx, collective.Max, root, ramp[int64](me, 2, 2))
+			got, err = r.Reduce(r.ctx, ramp[int64](me, 2, 2), collective.Max, root)
 			check(got, err, map[int]tensor.Tensor{root: ramp[int64](2, 2, 2)}[me])
-			list, err := r.Gather(r.ctx, root, ts[me])
+			list, err := r.Gather(r.ctx, ts[me], root)
 			if r.ok(err); !reflect.DeepEqual(list, map[int][]tensor.Tensor{root: ts}[me]) {
 				t.Errorf("rank %d gathered %v", me, list)
 			}
@@ -142,9 +142,9 @@ func TestAllocating(t *testing.T) {
 		r.ok(err)
 
 		rows := [][]int64{{3, 6, 9, 12}, {15, 18}, {21, 24}}[me]
-		got, err := r.ReduceScatter(r.ctx, collective.Sum, ramp[int64](me, 4, 2))
+		got, err := r.ReduceScatter(r.ctx, ramp[int64](me, 4, 2), collective.Sum)
 		check(got, err, tensor.Of(rows, len(rows)/2, 2))
-		got, err = r.ReduceScatter(r.ctx, collective.Sum, ramp[int64](me, 0, 2))
+		got, err = r.ReduceScatter(r.ctx, ramp[int64](me, 0, 2), collective.Sum)
 		check(got, err, ramp[int64](0, 0, 2))
 	})
 }
@@ -183,15 +183,15 @@ func TestOneBadRank(t *testing.T) {
 			{r.AllReduce(ctx, sum, ints, good, pick(r, good, ramp[float32](1, 2, 3))), "overlap"},
 			{r.Broadcast(ctx, 0, ints, x), "[5 5]"},
 			{r.Broadcast(ctx, pick(r, 3, 0), ints, good), "root 3"},
-			{errOf(r.Share(ctx, 1, x)), "[5 5]"},
-			{errOf(r.Share(ctx, pick(r, -1, 0), good)), "root -1"},
-			{errOf(r.Share(ctx, 1, ramp[int8](1, slices.Repeat([]int{1}, 30)...))), "30 axes"},
-			{errOf(r.Reduce(ctx, sum, 1, x)), "[5 5]"},
-			{errOf(r.ReduceScatter(ctx, sum, x)), "[5 5]"},
+			{errOf(r.Share(ctx, x, 1)), "[5 5]"},
+			{errOf(r.Share(ctx, good, pick(r, -1, 0))), "root -1"},
+			{errOf(r.Share(ctx, ramp[int8](1, slices.Repeat([]int{1}, 30)...), 1)), "30 axes"},
+			{errOf(r.Reduce(ctx, x, sum, 1)), "[5 5]"},
+			{errOf(r.ReduceScatter(ctx, x, sum)), "[5 5]"},
 			{errOf(r.AllGather(ctx, x)), "[5 5]"},
-			{errOf(r.Gather(ctx, pick(r, 7, 0), good)), "root 7"},
-			{errOf(r.Scatter(ctx, 1, three[:2])), "2 tensors for 3 ranks"},
-			{errOf(r.Scatter(ctx, 1, append(three[:2:2], x))), "[5 5]"},
+			{errOf(r.Gather(ctx, good, pick(r, 7, 0))), "root 7"},
+			{errOf(r.Scatter(ctx, three[:2], 1)), "2 tensors for 3 ranks"},
+			{errOf(r.Scatter(ctx, append(three[:2:2], x), 1)), "[5 5]"},
 			{r.Do(ctx, m.Bind(pick(r, "v", "w"), tensor.Call{Kind: tensor.Broadcast})), "no tensor named"},
 			{r.Do(ctx, pick(r, append(m, m...), m).Bind("w", tensor.Call{Kind: tensor.Broadcast})), "2 tensors named"},
 		} {
@@ -273,4 +273,49 @@ func TestAVectorAllocatesNothing(t *testing.T) {
 		}
 		return err
 	})
+}
+
+func TestContextLabelIsAlwaysCompared(t *testing.T) {
+	each(t, func(r rank) {
+		vector, matrix := ramp[int64](1, 6), ramp[int64](1, 2, 3)
+		for _, call := range []func(context.Context) error{
+			r.Barrier,
+			func(ctx context.Context) error { return r.AllReduce(ctx, collective.Max, vector) },
+			func(ctx context.Context) error { return r.AllReduce(ctx, collective.Max, matrix) },
+			func(ctx context.Context) error { return r.AllReduce(ctx, collective.Max, vector, matrix) },
+			func(ctx context.Context) error { return r.Broadcast(ctx, 0, vector, matrix) },
+			func(ctx context.Context) error { _, err := r.AllGather(ctx, vector); return err },
+			func(ctx context.Context) error { _, err := r.Split(ctx, -1, 0); return err },
+		} {
+			r.fails(call(collective.WithLabel(r.ctx, pick(r, "left", "right"))), collective.ErrMismatch, "left", "right")
+			r.ok(call(collective.WithLabel(r.ctx, "same")))
+		}
+	})
+}
+
+func TestSplit(t *testing.T) {
+	each(t, func(r rank) {
+		child, err := r.Split(r.ctx, pick(r, -1, 7), -r.Rank())
+		r.ok(err)
+		defer child.Close()
+		if (child == nil) != (r.Rank() == 1) {
+			t.Errorf("rank %d got %v", r.Rank(), child)
+		} else if child != nil {
+			got, err := child.Share(r.ctx, ramp[int64](r.Rank(), 4), 0)
+			r.ok(err)
+			r.equal(got, ramp[int64](2, 4))
+		}
+	})
+}
+
+func TestTensorCheck(t *testing.T) {
+	good := ramp[int64](1, 2, 3)
+	if err := good.Check(); err != nil || good.IsZero() || !(tensor.Tensor{}).IsZero() {
+		t.Errorf("Check gives %v, or IsZero is wrong", err)
+	}
+	for _, bad := range []tensor.Tensor{{}, {DType: 200}, {DType: tensor.Int16, Data: []byte{1}}, tensor.Of([]int8{1}, 2)} {
+		if err := bad.Check(); !errors.Is(err, collective.ErrInvalid) {
+			t.Errorf("%v: got %v", bad, err)
+		}
+	}
 }

@@ -19,7 +19,7 @@ const maxAxes = 29
 
 // headerOf describes t, unless it is malformed.
 func headerOf(t Tensor) (h header, err error) {
-	if err := t.check(); err != nil {
+	if err := t.problem(); err != nil {
 		return h, err
 	}
 	if len(t.Shape) > maxAxes {
@@ -60,7 +60,7 @@ func (h *header) view(data []byte) (Tensor, error) {
 		t.Shape = append(t.Shape, int(n))
 	}
 	switch {
-	case t.check() != nil:
+	case t.problem() != nil:
 		return Tensor{}, errHeader
 	case !t.aligned():
 		return clone(t), nil

@@ -91,7 +91,7 @@ func (g *Group) recvInto(ctx context.Context, c Call) error {
 	got, status, err := g.recv(ctx, c.Peer, c.Tag, len(c.Dst.Data)+len(c.Label))
 	why := c.Invalid
 	if why == nil {
-		why = c.Dst.check()
+		why = c.Dst.problem()
 	}
 	switch {
 	case why != nil:

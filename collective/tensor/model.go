@@ -38,10 +38,10 @@ func (m Model) Bind(name string, c Call) Call {
 	if err != nil {
 		c.Invalid = err
 	}
-	if c.Src.isZero() {
+	if c.Src.IsZero() {
 		c.Src = t
 	}
-	if c.Dst.isZero() {
+	if c.Dst.IsZero() {
 		c.Dst = t
 	}
 	c.Label = name

@@ -3,6 +3,7 @@ package tensor
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 
 	"github.com/huddle/huddle/collective"
@@ -25,7 +26,7 @@ func (s shared) Abort(cause error) { s.c.Abort(cause) }
 func (s shared) Close() error      { return s.c.Close() }
 
 func (s shared) Split(ctx context.Context, color, key int) (Backend, error) {
-	c, err := s.c.Split(ctx, color, key)
+	c, err := s.c.Split(withLabel(ctx, ""), color, key)
 	if c == nil {
 		return nil, err
 	}
@@ -42,13 +43,19 @@ func (s shared) Do(ctx context.Context, c Call) error {
 	if alike && len(t.Shape) > 1 {
 		label = string(t.appendShape(append(make([]byte, 0, 64), label...)))
 	}
-	if label != "" {
-		ctx = collective.WithLabel(ctx, label)
-	}
+	ctx = withLabel(ctx, label)
 	if c.Kind == Barrier {
 		return s.c.Barrier(ctx)
 	}
 	return byType[t.DType].do(ctx, s.c, c)
+}
+
+// withLabel is [collective.WithLabel], but free when neither has a label.
+func withLabel(ctx context.Context, label string) context.Context {
+	if label == "" && fault.Label(ctx) == "" {
+		return ctx
+	}
+	return collective.WithLabel(ctx, label)
 }
 
 // refuse takes an invalid call's turn with one that the core refuses on every rank.
@@ -62,14 +69,14 @@ func (s shared) refuse(ctx context.Context, own *collective.Error) error {
 }
 
 func (s shared) Send(ctx context.Context, src Tensor, to, tag int) error {
-	if why := src.check(); why != nil {
+	if why := src.problem(); why != nil {
 		return invalid("send", s.Rank(), "", why)
 	}
 	return byType[src.DType].send(ctx, s.c, src.Data, to, tag)
 }
 
 func (s shared) Recv(ctx context.Context, dst Tensor, from, tag int) (Status, error) {
-	if why := dst.check(); why != nil {
+	if why := dst.problem(); why != nil {
 		return Status{}, invalid("recv", s.Rank(), "", why)
 	}
 	return byType[dst.DType].recv(ctx, s.c, dst.Data, from, tag)
@@ -106,8 +113,10 @@ func (*typed[T]) do(ctx context.Context, c *collective.Comm, call Call) error {
 			return collective.GatherV(ctx, c, dst, src, counts, call.Root)
 		case Scatter:
 			return collective.ScatterV(ctx, c, dst, src, counts, call.Root)
+		case AllToAll:
+			return collective.AllToAllV(ctx, c, dst, src, call.RecvCounts, call.SendCounts)
 		}
-		return collective.AllToAllV(ctx, c, dst, src, call.RecvCounts, call.SendCounts)
+		return unknown(ctx, c, call)
 	}
 	switch call.Kind {
 	case AllReduce:
@@ -124,8 +133,15 @@ func (*typed[T]) do(ctx context.Context, c *collective.Comm, call Call) error {
 		return collective.Gather(ctx, c, dst, src, call.Root)
 	case Scatter:
 		return collective.Scatter(ctx, c, dst, src, call.Root)
+	case AllToAll:
+		return collective.AllToAll(ctx, c, dst, src)
 	}
-	return collective.AllToAll(ctx, c, dst, src)
+	return unknown(ctx, c, call)
+}
+
+// unknown refuses a call that passes Check but has no counterpart in the core.
+func unknown(ctx context.Context, c *collective.Comm, call Call) error {
+	return shared{c}.refuse(ctx, invalid(call.Kind.String(), c.Rank(), "", fmt.Errorf("shared memory cannot do %v", call)))
 }
 
 func (t *typed[T]) allReduceMany(ctx context.Context, c *collective.Comm, bufs [][]byte, op Op) error {

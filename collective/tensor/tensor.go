@@ -89,7 +89,7 @@ func Of[T Number](data []T, shape ...int) Tensor {
 // As returns t's elements without copying them. It fails with
 // [collective.ErrInvalid] unless t is well formed, holds T and is aligned for it.
 func As[T Number](t Tensor) ([]T, error) {
-	err := t.check()
+	err := t.problem()
 	switch want := DType(kernel.TypeOf[T]()); {
 	case err != nil:
 	case t.DType != want:
@@ -102,8 +102,8 @@ func As[T Number](t Tensor) ([]T, error) {
 	return nil, fmt.Errorf("tensor: as: %w: %w", collective.ErrInvalid, err)
 }
 
-// elements returns the whole elements in data. If there are none, no pointer is
-// made, since a T at that address could reach past the end of its allocation.
+// elements is [buffer.As] for data that may hold only part of one element, as a
+// tensor that its call ignores may. A T there could reach past its allocation.
 func elements[T Number](data []byte) []T {
 	if len(data) < kernel.TypeOf[T]().Size() {
 		return nil
@@ -136,18 +136,29 @@ func (t Tensor) appendShape(b []byte) []byte {
 	return append(b, ']')
 }
 
-func (t Tensor) isZero() bool { return t.DType == 0 && len(t.Shape) == 0 && len(t.Data) == 0 }
+// IsZero reports whether t is the zero Tensor, which stands for none.
+func (t Tensor) IsZero() bool { return t.DType == 0 && len(t.Shape) == 0 && len(t.Data) == 0 }
 
 // aligned reports whether a well-formed tensor can be viewed as a Go slice.
 func (t Tensor) aligned() bool {
 	return len(t.Data) == 0 || buffer.Address(t.Data)%uintptr(t.DType.Size()) == 0
 }
 
-// check returns what is wrong with t, or nil if it is well formed.
-func (t Tensor) check() error {
+// Check returns nil if t is well formed: its DType is valid, and its Data holds whole
+// elements that fit its Shape. Otherwise it returns a [*collective.Error] that wraps
+// [collective.ErrInvalid]. The zero Tensor is not well formed.
+func (t Tensor) Check() error {
+	if why := t.problem(); why != nil {
+		return &collective.Error{Op: "check", Err: fmt.Errorf("%w: %w", collective.ErrInvalid, why)}
+	}
+	return nil
+}
+
+// problem returns what is wrong with t, or nil if it is well formed.
+func (t Tensor) problem() error {
 	size := t.DType.Size()
 	switch {
-	case t.isZero():
+	case t.IsZero():
 		return errors.New("the tensor is missing")
 	case size == 0:
 		return fmt.Errorf("DType %d is not an element type", uint8(t.DType))

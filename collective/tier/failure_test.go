@@ -158,3 +158,10 @@ func TestAnyReasonIsOnlyARefusal(t *testing.T) {
 		return errors.Join(blames(w.Wait(), kind, []int{3}, "another group"), g.Barrier(ctx))
 	})
 }
+
+func TestContextLabelStaysOutOfTheLinks(t *testing.T) {
+	onHosts(t, "abab", nil, func(ctx context.Context, b *backend, _ func() error) error {
+		ctx = collective.WithLabel(ctx, []string{"left", "left", "left", "right"}[b.rank])
+		return errors.Join(blames(tensor.NewGroup(b).Barrier(ctx), collective.ErrMismatch, []int{3}, "right"), b.Do(ctx, barrier))
+	})
+}
