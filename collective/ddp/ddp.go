@@ -10,12 +10,14 @@ package ddp
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"fmt"
 	"slices"
 
 	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/collective/tensor"
 	"github.com/huddle/huddle/internal/buffer"
+	"github.com/huddle/huddle/internal/fault"
 )
 
 // Options tune a [Reducer], and must be the same on all ranks. The zero value is
@@ -35,9 +37,11 @@ type Options struct {
 const defaultBucketBytes = 4 << 20
 
 // A Reducer reduces one model's gradients. Its methods are collectives on the
-// Group that it was made with, and only one may run at a time.
+// Group that it was made with, and only one may run at a time. Ranks that use two
+// Reducers in different orders get [collective.ErrMismatch].
 type Reducer struct {
 	g        *tensor.Group
+	label    string // the same on all ranks, and no other Reducer's
 	params   []tensor.Tensor
 	buckets  []bucket // in the order in which they are reduced
 	bucketOf []int    // by gradient; negative if it is frozen
@@ -51,8 +55,8 @@ type Reducer struct {
 // Each gradient has the name and the shape of a parameter. A parameter is frozen
 // if grads leaves it out or gives it the zero Tensor: it is copied, and takes no
 // further part. The Reducer keeps views of the tensors and works on them in place.
-// Gradients that all lie in [collective.Alloc] memory are never copied, unless
-// opts.Transport converts them.
+// On the [tensor.Shared] backend, gradients that all lie in [collective.Alloc] memory
+// are not copied, unless opts.Transport converts them.
 //
 // A fault in one rank's arguments fails New on every rank, and leaves g usable.
 func New(ctx context.Context, g *tensor.Group, params, grads tensor.Model, opts Options) (*Reducer, error) {
@@ -61,11 +65,15 @@ func New(ctx context.Context, g *tensor.Group, params, grads tensor.Model, opts 
 	if err := agree(ctx, g, params, grads, opts); err != nil {
 		return nil, fmt.Errorf("ddp: comparing the ranks' models: %w", err)
 	}
-	r := &Reducer{g: g, params: params.Tensors(), bucketOf: make([]int, len(grads))}
+	id := []byte(rand.Text()[:10])
+	if err := g.Broadcast(ctx, 0, tensor.Of(id)); err != nil {
+		return nil, fmt.Errorf("ddp: naming the model: %w", err)
+	}
+	r := &Reducer{g: g, label: "Reducer " + string(id), params: params.Tensors(), bucketOf: make([]int, len(grads))}
 	room := 0
 	for i, grad := range slices.Backward(grads) {
 		t := grad.Tensor
-		if frozen(t) {
+		if t.IsZero() {
 			r.bucketOf[i] = -1
 			continue
 		}
@@ -98,7 +106,7 @@ func New(ctx context.Context, g *tensor.Group, params, grads tensor.Model, opts 
 // Broadcast copies the root's parameters, frozen or not, to the other ranks: for
 // instance after it has loaded a checkpoint.
 func (r *Reducer) Broadcast(ctx context.Context, root int) error {
-	if err := r.g.Broadcast(ctx, root, r.params...); err != nil {
+	if err := r.g.Broadcast(r.labelled(ctx), root, r.params...); err != nil {
 		return fmt.Errorf("ddp: copying the parameters: %w", err)
 	}
 	return nil
@@ -108,6 +116,7 @@ func (r *Reducer) Broadcast(ctx context.Context, root int) error {
 // call. With [collective.Mean] every rank has the same weight; [Reducer.Step] gives
 // every sample the same.
 func (r *Reducer) Reduce(ctx context.Context, op tensor.Op) error {
+	ctx = r.labelled(ctx)
 	var err error
 	if op == collective.Mean {
 		err = r.all.exchange(ctx, r.g, op)
@@ -120,7 +129,11 @@ func (r *Reducer) Reduce(ctx context.Context, op tensor.Op) error {
 	return nil
 }
 
-func frozen(t tensor.Tensor) bool { return t.DType == 0 && len(t.Shape) == 0 && len(t.Data) == 0 }
+// labelled returns a context whose collectives match only this Reducer's own. Names
+// and shapes would not do, since two models may have the same.
+func (r *Reducer) labelled(ctx context.Context) context.Context {
+	return collective.WithLabel(ctx, fault.JoinLabels(fault.Label(ctx), r.label))
+}
 
 // agree compares the ranks' arguments with one labelled barrier for each tensor, so
 // that a mismatch shows the first that differs, however long the model is.
@@ -134,7 +147,7 @@ func agree(ctx context.Context, g *tensor.Group, params, grads tensor.Model, opt
 		labels = append(labels, fmt.Sprintf("parameter %s of %v", p.Name, p.Tensor))
 	}
 	for _, grad := range grads {
-		if !frozen(grad.Tensor) {
+		if !grad.Tensor.IsZero() {
 			labels = append(labels, fmt.Sprintf("gradient %s of %v", grad.Name, grad.Tensor))
 		}
 	}
@@ -167,7 +180,7 @@ func check(params, grads tensor.Model, opts Options) error {
 		switch t := grad.Tensor; {
 		case !ok:
 			return fmt.Errorf("gradient %q has no parameter of that name", grad.Name)
-		case !frozen(t) && !slices.Equal(shapeOf(t), shapeOf(param)):
+		case !t.IsZero() && !slices.Equal(shapeOf(t), shapeOf(param)):
 			return fmt.Errorf("gradient %q is %v, but its parameter is %v", grad.Name, t, param)
 		}
 		memory.Add(grad.Tensor.Data)
@@ -185,8 +198,7 @@ func index(what string, m tensor.Model, mayFreeze bool) (map[string]tensor.Tenso
 		if _, ok := byName[n.Name]; ok {
 			return nil, fmt.Errorf("two %ss are named %q", what, n.Name)
 		}
-		// A broadcast checks one tensor, and nothing else.
-		if t := n.Tensor; (tensor.Call{Kind: tensor.Broadcast, Dst: t}).Check(0, 1) != nil && (!mayFreeze || !frozen(t)) {
+		if t := n.Tensor; t.Check() != nil && (!mayFreeze || !t.IsZero()) {
 			return nil, fmt.Errorf("%s %q is %v, which does not fit its %d bytes", what, n.Name, t, len(t.Data))
 		}
 		byName[n.Name] = n.Tensor

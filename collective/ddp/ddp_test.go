@@ -281,3 +281,22 @@ func TestLostPeerEndsAStep(t *testing.T) {
 		return nil
 	})
 }
+
+func TestTwinReducersAreNotConfused(t *testing.T) {
+	each(t, func(x *fixture) error {
+		first := x.Reducer
+		if err := x.use(layers(x.grad), ddp.Options{BucketBytes: 1}); err != nil {
+			return err
+		}
+		r := []*ddp.Reducer{first, x.Reducer, first}[x.c.Rank()]
+		_, err := r.Step(x.ctx, 1, nil)
+		for i, err := range []error{err, r.Reduce(x.ctx, collective.Mean), r.Reduce(x.ctx, collective.Sum), r.Broadcast(x.ctx, 0)} {
+			if !errors.Is(err, collective.ErrMismatch) || !strings.Contains(err.Error(), "Reducer") {
+				t.Errorf("call %d: got %v", i, err)
+			}
+		}
+		x.step(1, 2, 3)
+		x.want(x.grad, 2)
+		return nil
+	})
+}

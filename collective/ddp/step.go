@@ -22,6 +22,9 @@ import (
 // are done already, backward may be nil. If it calls collectives of its own, give it
 // a Group from [tensor.Group.Dup].
 //
+// Gradients that are or travel in a 16-bit type round twice: each rank's sum as it is
+// divided by the total, and then the sum of those.
+//
 // n may be 0, and this rank's gradients then count as zeros whatever they hold. So
 // a rank that has run out of data goes on calling Step with 0, and applying the
 // result, until the total is 0: then all have run out, and the gradients are zeros.
@@ -30,7 +33,7 @@ import (
 // The others get [collective.ErrMismatch] with the reason. The gradients are then
 // undefined, but the Reducer still works. A panic goes on once the peers have been told.
 func (r *Reducer) Step(ctx context.Context, n int, backward func(ready func(i int)) error) (total int, err error) {
-	s := &step{r: r, ctx: ctx, n: n, done: make([]bool, len(r.bucketOf)), missing: make([]int, len(r.buckets))}
+	s := &step{r: r, ctx: r.labelled(ctx), n: n, done: make([]bool, len(r.bucketOf)), missing: make([]int, len(r.buckets))}
 	for b := range r.buckets {
 		s.missing[b] = len(r.buckets[b].grads)
 	}
