@@ -2,8 +2,9 @@ package world
 
 import (
 	"context"
-	"fmt"
 	"reflect"
+
+	"github.com/huddle/huddle/internal/fault"
 )
 
 // A DeviceBuffer is one rank's memory that is not a Go slice, such as a
@@ -108,7 +109,7 @@ func onDevices(ctx context.Context, size int, rank func(r int) error) error {
 	}
 	return parallel(size, func(r int) error {
 		if err := rank(r); err != nil {
-			return fmt.Errorf("rank %d: %w", r, err)
+			return fault.New(err, []int{r}, "rank %d: %v", r, err)
 		}
 		return nil
 	}, func(int, error) {})

@@ -18,10 +18,10 @@ import (
 func second[A any](_ A, err error) error               { return err }
 func third[A any](_ A, _ world.Stats, err error) error { return err }
 
-// wantError checks an error's prefix, its text and, unless that is nil, its kind.
+// wantError checks an error's type, its text and, unless that is nil, its kind.
 func wantError(t *testing.T, err, kind error, text string) {
 	t.Helper()
-	if err == nil || kind != nil && !errors.Is(err, kind) || !strings.HasPrefix(err.Error(), "world: ") || !strings.Contains(err.Error(), text) {
+	if _, ok := errors.AsType[*collective.Error](err); !ok || kind != nil && !errors.Is(err, kind) || !strings.Contains(err.Error(), text) {
 		t.Errorf("got %v; want %v with %q", err, kind, text)
 	}
 }

@@ -75,7 +75,7 @@ func ReduceScatterFunc[T any](ctx context.Context, w *World, src [][]T, combine 
 }
 
 func reduceScatter[T any](ctx context.Context, w *World, src [][]T, do part[T]) ([][]T, Stats, error) {
-	const op = "reduce-scatter"
+	const op = "reducescatter"
 	if err := checkEqual(w, "src", src); err != nil {
 		return refuse[[][]T](op, err)
 	}

@@ -11,7 +11,8 @@
 //
 // # Failure
 //
-// A bad argument gets an error that wraps [collective.ErrInvalid], and changes no
+// Every error is a [*collective.Error].
+// A bad argument gets one that wraps [collective.ErrInvalid], and changes no
 // buffer. If a call's context ends or the caller's function panics, what the call
 // was writing to is undefined. Either way, no rank touches a buffer after the call
 // has returned, and the [World] still works.
@@ -20,7 +21,6 @@ package world
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 
 	"github.com/huddle/huddle/collective"
@@ -170,8 +170,11 @@ func parallel(size int, rank func(r int) error, failed func(r int, err error)) e
 // failure returns err as the error of an operation.
 func failure(op string, err error) error {
 	// A call's number on a Comm that the caller never sees would only confuse.
-	if e, ok := err.(*collective.Error); ok { //nolint:errorlint // one that a device has wrapped is kept whole
-		err = e.Err
+	switch e := err.(type) { //nolint:errorlint // one that a device has wrapped is kept whole
+	case *collective.Error:
+		return &collective.Error{Op: op, Ranks: e.Ranks, Err: e.Err}
+	case *fault.Fault:
+		return &collective.Error{Op: op, Ranks: e.Ranks, Err: e}
 	}
-	return fmt.Errorf("world: %s: %w", op, err)
+	return &collective.Error{Op: op, Err: err}
 }
