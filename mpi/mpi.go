@@ -9,13 +9,18 @@
 // same bits as in shared memory. Ranks compare their calls before any data moves.
 // Data passes through a few MiB of C memory, so buffers may have any length, and a
 // call whose context ends returns at once, leaving MPI nothing of the caller's.
-// Without a deadline, a call fails after 10 minutes without progress.
+// Without a deadline, a call fails after HUDDLE_TIMEOUT, or else 10 minutes, without
+// progress.
+//
+// This module uses internal packages of the root module, so require the two at the
+// same commit or release.
 //
 // Peers learn of an Abort, a Close or an expired context, but not of a death: when a
 // process dies, mpirun ends the job. All hosts must have the same byte order.
 package mpi
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,6 +31,7 @@ import (
 	"time"
 
 	"github.com/huddle/huddle/collective/tensor"
+	"github.com/huddle/huddle/internal/accord"
 	"github.com/huddle/huddle/mpi/internal/libmpi"
 )
 
@@ -47,6 +53,10 @@ func Init() (tensor.Backend, error) {
 	if process.begun {
 		return nil, errors.New("mpi: Init has been called before; use Split for another backend")
 	}
+	timeout, err := accord.Timeout()
+	if err != nil {
+		return nil, fmt.Errorf("mpi: init: %w", err)
+	}
 	process.begun, process.stop, process.result = true, make(chan bool), make(chan error)
 	var world *backend
 	go serve(&world)
@@ -54,6 +64,7 @@ func Init() (tensor.Backend, error) {
 		return nil, fmt.Errorf("mpi: init: %w", err)
 	}
 	process.office = world.office
+	process.office.timeout = cmp.Or(timeout, defaultTimeout)
 	return world, nil
 }
 

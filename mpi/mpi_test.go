@@ -216,3 +216,28 @@ func TestBuildFailsClearly(t *testing.T) {
 		}
 	}
 }
+
+func TestTimeoutComesFromTheEnvironment(t *testing.T) {
+	t.Setenv("HUDDLE_TIMEOUT", "50ms")
+	onRanks(t, 1, func(ctx context.Context, world tensor.Backend) error {
+		if _, err := world.Recv(ctx, tensor.Of([]byte{}), 0, 0); !errors.Is(err, context.DeadlineExceeded) {
+			return errors.Join(errors.New("want a timeout"), err)
+		}
+		world.(*backend).office.timeout = defaultTimeout // for Finalize
+		return nil
+	})
+}
+
+func TestUnknownKindIsRefused(t *testing.T) {
+	onRanks(t, 2, func(ctx context.Context, world tensor.Backend) error {
+		kind := collective.ErrMismatch
+		if world.Rank() == 1 {
+			delete(collectives, tensor.AllReduce)
+			kind = collective.ErrInvalid
+		}
+		if err := world.Do(ctx, sum(tensor.Of([]int32{1}))); !errors.Is(err, kind) || !strings.Contains(err.Error(), "upgrade") {
+			return errors.Join(fmt.Errorf("rank %d wants %w", world.Rank(), kind), err)
+		}
+		return world.Do(ctx, tensor.Call{Kind: tensor.Barrier})
+	})
+}

@@ -60,6 +60,9 @@ type address struct{ process, group int64 }
 type office struct {
 	comm  *libmpi.Comm
 	calls sync.WaitGroup // of backend methods
+	// timeout is the longest wait without progress, if the context has no deadline.
+	// It is negative for none.
+	timeout time.Duration
 
 	mu       sync.Mutex // also guards every backend's state
 	inbox    *libmpi.Transfer

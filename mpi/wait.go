@@ -9,8 +9,7 @@ import (
 )
 
 const (
-	// timeout is the longest wait without progress, if the context has no deadline.
-	timeout = 10 * time.Minute
+	defaultTimeout = 10 * time.Minute
 	// MPI moves data only while it is polled, so a wait begins by yielding. After
 	// that it sleeps for a small part of the time that it has already taken.
 	yieldFor     = 5 * time.Millisecond
@@ -40,7 +39,7 @@ func (o *office) await(ctx context.Context, test, state condition) error {
 		switch waited := time.Since(began); {
 		case ctx.Err() != nil:
 			return ctx.Err()
-		case waited > timeout && !hasDeadline:
+		case o.timeout > 0 && waited > o.timeout && !hasDeadline:
 			return context.DeadlineExceeded
 		case waited < yieldFor:
 			runtime.Gosched()

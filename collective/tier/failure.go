@@ -68,12 +68,18 @@ func (b *backend) attach(backend tensor.Backend, members []int) *link {
 	return l
 }
 
-// watch waits on the alarm for a message that nobody sends.
-func (b *backend) watch(alarm *link) {
+// listen waits for a message that nobody sends, and returns what ends the wait.
+func (l *link) listen(ctx context.Context, from int) error {
 	// Without a deadline, a backend may apply a timeout of its own.
-	ctx, cancel := context.WithTimeout(b.life, 100*365*24*time.Hour)
+	ctx, cancel := context.WithTimeout(ctx, 100*365*24*time.Hour)
 	defer cancel()
-	_, err := alarm.Recv(ctx, tensor.Of([]byte{}), collective.AnySource, 0)
+	_, err := l.Recv(ctx, tensor.Of([]byte{}), from, 0)
+	return err
+}
+
+// watch passes on a failure that the alarm reports.
+func (b *backend) watch(alarm *link) {
+	err := alarm.listen(b.life, collective.AnySource)
 	if !errors.Is(err, collective.ErrAborted) {
 		return
 	}

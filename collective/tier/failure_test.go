@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/collective/tensor"
+	"github.com/huddle/huddle/internal/job"
 	"github.com/huddle/huddle/internal/ranktest"
 )
 
@@ -163,5 +165,46 @@ func TestContextLabelStaysOutOfTheLinks(t *testing.T) {
 	onHosts(t, "abab", nil, func(ctx context.Context, b *backend, _ func() error) error {
 		ctx = collective.WithLabel(ctx, []string{"left", "left", "left", "right"}[b.rank])
 		return errors.Join(blames(tensor.NewGroup(b).Barrier(ctx), collective.ErrMismatch, []int{3}, "right"), b.Do(ctx, barrier))
+	})
+}
+
+func TestNewSeesALossBeforeTheJoin(t *testing.T) {
+	if !job.Processes {
+		t.Skip("on this system every rank is a host")
+	}
+	ranktest.Goroutines(t, 3, func(ctx context.Context, c *collective.Comm) error {
+		if c.Rank() != 1 {
+			_, err := New(ctx, tensor.Shared(c), "")
+			return blames(err, collective.ErrPeerLost, []int{1}, "rank 1 has")
+		}
+		// This rank leaves as the survey, which takes two collectives, ends.
+		calls, gone := 0, make(chan struct{})
+		go func() {
+			defer close(gone)
+			_, _ = New(ctx, hooked{tensor.Shared(c), func(ctx context.Context, net tensor.Backend, c tensor.Call) error {
+				err := net.Do(ctx, c)
+				if calls++; calls == 2 {
+					runtime.Goexit()
+				}
+				return err
+			}}, "")
+		}()
+		<-gone
+		return nil
+	})
+}
+
+func TestTimeoutComesFromTheEnvironment(t *testing.T) {
+	t.Setenv("HUDDLE_TIMEOUT", "1s")
+	onHosts(t, "aa", nil, func(ctx context.Context, b *backend, _ func() error) error {
+		if b.rank == 1 {
+			return nil
+		}
+		return blames(b.Do(ctx, barrier), context.DeadlineExceeded, []int{1}, "rank 1 has not arrived")
+	})
+	t.Setenv("HUDDLE_TIMEOUT", "soon")
+	ranktest.Goroutines(t, 1, func(ctx context.Context, c *collective.Comm) error {
+		_, err := New(ctx, tensor.Shared(c), "")
+		return blames(err, collective.ErrInvalid, []int{0}, "HUDDLE_TIMEOUT")
 	})
 }

@@ -5,11 +5,14 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"os"
+	"sync"
 
 	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/collective/tensor"
+	"github.com/huddle/huddle/internal/accord"
 	"github.com/huddle/huddle/internal/buffer"
 	"github.com/huddle/huddle/internal/job"
 )
@@ -53,18 +56,23 @@ func (c *card) name() string { return hex.EncodeToString(c.token[:]) }
 
 // connect finds the hosts and makes the links.
 func (b *backend) connect(ctx context.Context) error {
-	alarm, err := b.net.Split(ctx, 0, b.rank)
+	timeout, err := accord.Timeout()
+	if err != nil {
+		return b.giveUp(ctx, "reading the environment", err)
+	}
+	all, err := b.net.Split(ctx, 0, b.rank)
 	if err != nil {
 		return b.fail(ctx, b.net, err)
 	}
-	go b.watch(b.attach(alarm, nil))
+	alarm := b.attach(all, nil)
+	go b.watch(alarm)
 
 	cards, err := b.survey(ctx)
 	if err != nil {
 		return err
 	}
 	neighbours, place := b.members[b.host[b.rank]], b.place[b.rank]
-	c, err := b.join(ctx, "tier-"+cards[neighbours[0]].name(), place, len(neighbours))
+	c, err := b.join(ctx, alarm, collective.Config{Name: "tier-" + cards[neighbours[0]].name(), Rank: place, Size: len(neighbours), Timeout: timeout})
 	if err != nil {
 		return b.fail(ctx, &link{members: neighbours}, err)
 	}
@@ -131,16 +139,26 @@ func allGather[T card | int32](ctx context.Context, b *backend, all []T, mine T)
 }
 
 // join meets the ranks of this host, unless a rank fails meanwhile.
-func (b *backend) join(ctx context.Context, name string, rank, size int) (*collective.Comm, error) {
-	if size == 1 {
+func (b *backend) join(ctx context.Context, alarm *link, cfg collective.Config) (*collective.Comm, error) {
+	if cfg.Size == 1 {
 		comms, err := collective.Local(1)
 		if err != nil {
 			return nil, err
 		}
 		return comms[0], nil
 	}
+	var watching sync.WaitGroup
+	defer watching.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(b.life, cancel)()
-	return collective.Join(ctx, collective.Config{Name: name, Rank: rank, Size: size})
+	// Join cannot tell a rank that has died from one that is late, but the network
+	// can. Each rank watches the next, so some survivor sees any loss.
+	next := b.members[b.host[b.rank]][(cfg.Rank+1)%cfg.Size]
+	watching.Go(func() {
+		if err := alarm.listen(ctx, next); errors.Is(err, collective.ErrPeerLost) {
+			b.breakFor(ctx, alarm, err)
+		}
+	})
+	return collective.Join(ctx, cfg)
 }

@@ -35,6 +35,9 @@ import (
 // to keep some ranks apart, as when simulating several hosts on one machine. Where
 // there are no process ranks (see [collective.Join]), each rank is a host.
 //
+// HUDDLE_TIMEOUT bounds the waits within a host, as in [collective.ConfigFromEnv].
+// Those on the network have net's own timeout.
+//
 // The backend takes net over: use net no more, and closing the backend closes it.
 // If New fails, it aborts and closes net.
 func New(ctx context.Context, net tensor.Backend, host string) (tensor.Backend, error) {
