@@ -135,3 +135,16 @@ func TestPrivate(t *testing.T) {
 		}
 	})
 }
+
+func TestSymbolicLinkIsRefused(t *testing.T) {
+	if noFollow == 0 {
+		t.Skip("links are refused only on Unix")
+	}
+	target, link := filepath.Join(t.TempDir(), "target"), filepath.Join(t.TempDir(), "link")
+	must(t, os.WriteFile(target, []byte("mine"), 0o600))
+	must(t, os.Symlink(target, link))
+	_, err := LoadOrStore(t.Context(), link, "k", "v")
+	if text, _ := os.ReadFile(target); err == nil || !strings.Contains(err.Error(), "is a symbolic link") || string(text) != "mine" {
+		t.Errorf("got %v, and the target holds %q", err, text)
+	}
+}

@@ -8,6 +8,9 @@ import (
 	"syscall"
 )
 
+// noFollow keeps a link in a shared directory from leading to some other file.
+const noFollow = syscall.O_NOFOLLOW
+
 // makePrivate refuses another user's file, and closes one's own to others.
 func makePrivate(f *os.File, info os.FileInfo) error {
 	if st, ok := info.Sys().(*syscall.Stat_t); ok && st.Uid != uint32(os.Geteuid()) {
