@@ -6,11 +6,18 @@ import (
 	"context"
 	"os"
 	"os/exec"
+	"testing"
 )
 
 // Emulator returns the program named by HUDDLE_TEST_EXEC, which runs foreign
-// test binaries, or "" when the tests run natively.
-func Emulator() string { return os.Getenv("HUDDLE_TEST_EXEC") }
+// test binaries, or "" when the tests run natively. A program that is not a
+// test ignores the variable.
+func Emulator() string {
+	if !testing.Testing() {
+		return ""
+	}
+	return os.Getenv("HUDDLE_TEST_EXEC")
+}
 
 // Argv returns the command line that runs this binary with args.
 func Argv(args ...string) []string {
