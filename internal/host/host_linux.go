@@ -9,11 +9,18 @@ import (
 // system holds proc and sys.
 var system = os.DirFS("/")
 
+// affinity returns the main thread's mask: the calling thread may have been
+// pinned on its own.
 func affinity() []int {
+	cpus, _ := ThreadCPUs(os.Getpid()) // the caller has a default
+	return cpus
+}
+
+// ThreadCPUs returns the CPUs that a thread may run on. Thread 0 is the caller's.
+func ThreadCPUs(thread int) ([]int, error) {
 	var set unix.CPUSet
-	// The main thread's mask: the calling thread may have been pinned on its own.
-	if unix.SchedGetaffinity(os.Getpid(), &set) != nil {
-		return nil
+	if err := unix.SchedGetaffinity(thread, &set); err != nil {
+		return nil, os.NewSyscallError("sched_getaffinity", err)
 	}
 	var cpus []int
 	for cpu, n := 0, set.Count(); len(cpus) < n; cpu++ {
@@ -21,7 +28,7 @@ func affinity() []int {
 			cpus = append(cpus, cpu)
 		}
 	}
-	return cpus
+	return cpus, nil
 }
 
 // inode identifies a cgroup's directory in every mount and cgroup namespace.

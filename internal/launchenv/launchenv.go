@@ -17,10 +17,11 @@ type Env struct {
 	Launcher   string // "huddle", "torchrun", "openmpi", "hydra", "slurm", or "" for none
 	Name       string // shared by the ranks of one launch on this host; "" without a launcher
 	Rank, Size int    // among the ranks on this host
-	// Among the ranks on all hosts. The job spans hosts if WorldSize exceeds Size.
-	WorldRank, WorldSize int
-	Timeout              time.Duration // HUDDLE_TIMEOUT; 0 when unset, negative for none
-	Dir                  string        // HUDDLE_DIR
+	// The number of ranks on all hosts. The job spans hosts if it exceeds Size.
+	WorldSize int
+	CarriesOn bool          // HUDDLE_MIN is below the size: the launcher excuses ranks that end early
+	Timeout   time.Duration // HUDDLE_TIMEOUT; 0 when unset, negative for none
+	Dir       string        // HUDDLE_DIR
 }
 
 // Read returns the Env that getenv describes: rank 0 of 1 when there is no

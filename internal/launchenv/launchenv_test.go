@@ -40,8 +40,8 @@ func parse(words string, parent int) (Env, error) {
 
 func TestRead(t *testing.T) {
 	alone := Env{Size: 1, WorldSize: 1}
-	second := func(launcher string, worldRank, worldSize int) Env {
-		return Env{Launcher: launcher, Rank: 1, Size: 2, WorldRank: worldRank, WorldSize: worldSize}
+	second := func(launcher string, worldSize int) Env {
+		return Env{Launcher: launcher, Rank: 1, Size: 2, WorldSize: worldSize}
 	}
 	for vars, want := range map[string]Env{
 		"":                                  alone,
@@ -49,12 +49,14 @@ func TestRead(t *testing.T) {
 		"HUDDLE_NAME= RANK=0 WORLD_SIZE=1":  alone,
 		sbatch + "WORLD_SIZE=11":            alone,
 		sbatch + "SLURM_STEP_ID=4294967290": alone,
-		srun + "PMI_RANK=9 PMI_SIZE=11":     second("slurm", 9, 11),
-		srun + hydra:                        second("hydra", 5, 6),
-		srun + openMPI:                      second("openmpi", 4, 5),
-		srun + openMPI + torchrun:           second("torchrun", 3, 4),
-		torchrun + "TORCHELASTIC_RUN_ID=":   second("torchrun", 3, 4),
-		srun + openMPI + torchrun + huddle:  second("huddle", 1, 2),
+		srun + "PMI_RANK=9 PMI_SIZE=11":     second("slurm", 11),
+		huddle + "HUDDLE_MIN=2":             second("huddle", 2),
+		huddle + "HUDDLE_MIN=1":             {Launcher: "huddle", Rank: 1, Size: 2, WorldSize: 2, CarriesOn: true},
+		srun + hydra:                        second("hydra", 6),
+		srun + openMPI:                      second("openmpi", 5),
+		srun + openMPI + torchrun:           second("torchrun", 4),
+		torchrun + "TORCHELASTIC_RUN_ID=":   second("torchrun", 4),
+		srun + openMPI + torchrun + huddle:  second("huddle", 2),
 	} {
 		got, err := parse(vars, 10)
 		named := got.Name != ""
@@ -74,6 +76,7 @@ func TestErrorsNameTheVariable(t *testing.T) {
 		huddle + "HUDDLE_SIZE=0":                   `HUDDLE_SIZE is "0"`,
 		huddle + "HUDDLE_RANK=2":                   "HUDDLE_RANK is 2 but HUDDLE_SIZE is 2",
 		"HUDDLE_TIMEOUT=soon":                      `HUDDLE_TIMEOUT: "soon"`,
+		huddle + "HUDDLE_MIN=few":                  `HUDDLE_MIN is "few"`,
 		torchrun + "MASTER_PORT=":                  "from torchrun but lacks MASTER_PORT",
 		torchrun + "LOCAL_WORLD_SIZE=5":            "LOCAL_WORLD_SIZE is 5, more than WORLD_SIZE",
 		openMPI + "PMIX_NAMESPACE=":                "lacks PMIX_NAMESPACE",
@@ -149,7 +152,7 @@ func FuzzRead(f *testing.F) {
 			t.Errorf("%q gave %v", duration, d)
 		}
 		e, err := parse(vars, 11)
-		sound := 0 <= e.Rank && e.Rank < e.Size && e.Size <= e.WorldSize && 0 <= e.WorldRank && e.WorldRank < e.WorldSize
+		sound := 0 <= e.Rank && e.Rank < e.Size && e.Size <= e.WorldSize
 		if err == nil && (!sound || (e.Name == "") != (e.Launcher == "")) {
 			t.Errorf("%q gave %+v", vars, e)
 		}

@@ -7,6 +7,8 @@ import (
 	"path"
 	"strconv"
 	"strings"
+
+	"github.com/huddle/huddle/internal/host"
 )
 
 // launchers is in the order in which they nest, innermost first: a rank
@@ -31,7 +33,8 @@ func underHuddle(r *reader) bool {
 func readHuddle(r *reader) Env {
 	name := r.need("HUDDLE_NAME")
 	rank, size := r.place("HUDDLE_RANK", "HUDDLE_SIZE")
-	return Env{Name: name, Rank: rank, Size: size, WorldRank: rank, WorldSize: size}
+	carriesOn := r.has("HUDDLE_MIN") && r.number("HUDDLE_MIN", 1) < size
+	return Env{Name: name, Rank: rank, Size: size, WorldSize: size, CarriesOn: carriesOn}
 }
 
 // underTorchrun also accepts scripts that imitate it.
@@ -75,19 +78,16 @@ func readHydra(r *reader) Env {
 
 // hydraProxy identifies the nearest proxy at or above pid, or returns "".
 func hydraProxy(proc fs.FS, pid int) string {
-	const parentField, startField = 1, 19 // counted from after the command
 	for range 64 {
-		stat, _ := fs.ReadFile(proc, strconv.Itoa(pid)+"/stat")
-		end := strings.LastIndexByte(string(stat), ')')
-		fields := strings.Fields(string(stat[end+1:]))
-		if end < 0 || len(fields) <= startField {
+		p, ok := host.ReadProcess(proc, pid)
+		if !ok {
 			break
 		}
-		if strings.HasSuffix(string(stat[:end]), "pmi_proxy") {
-			host, _ := os.Hostname()
-			return fmt.Sprint(host, " ", pid, " ", fields[startField])
+		if strings.HasSuffix(p.Command, "pmi_proxy") {
+			machine, _ := os.Hostname()
+			return fmt.Sprint(machine, " ", pid, " ", p.Start)
 		}
-		pid, _ = strconv.Atoi(fields[parentField])
+		pid = p.Parent
 	}
 	return ""
 }
@@ -102,7 +102,7 @@ func underSrun(r *reader) bool {
 
 func readSlurm(r *reader) Env {
 	e := Env{Rank: r.number("SLURM_LOCALID", 0)}
-	e.WorldRank, e.WorldSize = r.place("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")
+	_, e.WorldSize = r.place("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")
 	node, layout := r.number("SLURM_NODEID", 0), r.need("SLURM_STEP_TASKS_PER_NODE")
 	if e.Size = tasksOnNode(layout, node); e.Rank >= e.Size || e.Size > e.WorldSize {
 		r.fail("SLURM_STEP_TASKS_PER_NODE is %q, which does not fit SLURM_LOCALID %d on SLURM_NODEID %d with SLURM_STEP_NUM_TASKS %d",

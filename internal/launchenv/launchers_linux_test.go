@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -15,6 +16,7 @@ import (
 	"time"
 
 	"github.com/huddle/huddle/internal/testexec"
+	"golang.org/x/sys/unix"
 )
 
 const reportVariable = "HUDDLE_TEST_REPORTS"
@@ -60,12 +62,35 @@ func commandLine(t *testing.T, program string) (launcher, args string) {
 	case strings.Contains(text, "OpenRTE"):
 		return "openmpi", "--allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo -H localhost:2 -n 2"
 	case strings.Contains(text, "Open MPI"):
+		loopbackOnly(t)
 		return "openmpi", "--allow-run-as-root --oversubscribe --prtemca prte_if_include lo -H localhost:2 -n 2"
 	case strings.Contains(text, "HYDRA"), strings.Contains(text, "Intel"):
 		return "hydra", "-launcher fork -iface lo -hosts 127.0.0.1 -n 2"
 	}
 	t.Skipf("%s is no launcher that is known: %s", program, version)
 	return "", ""
+}
+
+// loopbackOnly leaves the test, and what it starts from now on, with no other
+// interface. Open MPI 5 refuses to keep to loopback while there is one.
+func loopbackOnly(t *testing.T) {
+	if all, err := net.Interfaces(); err == nil && len(all) == 1 {
+		return
+	}
+	runtime.LockOSThread() // for good, so that the thread ends with the test
+	if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
+		t.Skipf("a network namespace needs root: %v", err)
+	}
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer unix.Close(fd)
+	lo, _ := unix.NewIfreq("lo") // fails only on a long name
+	lo.SetUint16(unix.IFF_UP)
+	if err := unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, lo); err != nil {
+		t.Fatal(err)
+	}
 }
 
 // launch starts two ranks, each behind a shell, and returns a function that
@@ -101,7 +126,7 @@ func launch(t *testing.T, program string) func() string {
 			ranks[env.Rank%2] = env
 		}
 		for rank, got := range ranks {
-			if want := (Env{Launcher: launcher, Name: ranks[0].Name, Rank: rank, Size: 2, WorldRank: rank, WorldSize: 2}); got != want {
+			if want := (Env{Launcher: launcher, Name: ranks[0].Name, Rank: rank, Size: 2, WorldSize: 2}); got != want {
 				t.Errorf("got %+v, want %+v", got, want)
 			}
 		}

@@ -58,7 +58,7 @@ func (r *reader) place(rankName, sizeName string) (rank, size int) {
 func (r *reader) places(rank, size, worldRank, worldSize string) Env {
 	var e Env
 	e.Rank, e.Size = r.place(rank, size)
-	e.WorldRank, e.WorldSize = r.place(worldRank, worldSize)
+	_, e.WorldSize = r.place(worldRank, worldSize)
 	if e.Size > e.WorldSize {
 		r.fail("%s is %d, more than %s, which is %d", size, e.Size, worldSize, e.WorldSize)
 	}
