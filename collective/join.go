@@ -41,7 +41,7 @@ func (cfg *Config) timeout() time.Duration {
 	return max(cfg.Timeout, 0)
 }
 
-// bound applies the timeout to a wait that comes before there is a Comm.
+// bound applies the timeout to the wait for a Store.
 func (cfg *Config) bound(ctx context.Context) (context.Context, context.CancelFunc) {
 	if _, ok := ctx.Deadline(); ok || cfg.timeout() == 0 {
 		return ctx, func() {}
@@ -52,7 +52,10 @@ func (cfg *Config) bound(ctx context.Context) (context.Context, context.CancelFu
 // Join waits for all the ranks of a job, which belong to one user on one machine,
 // and returns this one's Comm. It needs Linux on amd64 or arm64, and elsewhere
 // returns [errors.ErrUnsupported].
-func Join(ctx context.Context, cfg Config) (*Comm, error) {
+func Join(ctx context.Context, cfg Config) (*Comm, error) { return joinRanks(ctx, cfg, false) }
+
+// joinRanks with rejoin outlasts the death of a rank that the launcher will excuse.
+func joinRanks(ctx context.Context, cfg Config, rejoin bool) (*Comm, error) {
 	const op = "join"
 	switch {
 	case !job.Processes:
@@ -66,9 +69,11 @@ func Join(ctx context.Context, cfg Config) (*Comm, error) {
 	case cfg.Name == "":
 		return nil, invalid(op, "Config.Name is empty; give all the ranks of one job the same name")
 	}
-	ctx, cancel := cfg.bound(ctx)
-	defer cancel()
-	j, err := job.Join(ctx, meet.Config{Name: cfg.Name, Dir: cfg.Dir, Rank: cfg.Rank, Size: cfg.Size})
+	meeting := meet.Config{Name: cfg.Name, Dir: cfg.Dir, Rank: cfg.Rank, Size: cfg.Size, Rejoin: rejoin}
+	if _, ok := ctx.Deadline(); !ok {
+		meeting.Timeout = cfg.timeout()
+	}
+	j, err := job.Join(ctx, meeting)
 	if err != nil {
 		return nil, newError(op, 0, err)
 	}
@@ -110,6 +115,9 @@ func readEnv() (Config, launchenv.Env, error) {
 
 // JoinEnv is [Join] with [ConfigFromEnv]. It refuses a job that spans hosts, since
 // reducing over one host's ranks alone would be a wrong answer.
+//
+// Under "huddle run -min", it succeeds without ranks that end before the job has
+// met, and the first call reports their loss. Do not call it again after an error.
 func JoinEnv(ctx context.Context) (*Comm, error) {
 	cfg, env, err := readEnv()
 	switch {
@@ -121,7 +129,7 @@ func JoinEnv(ctx context.Context) (*Comm, error) {
 	case env.Launcher == "":
 		return alone(cfg)
 	}
-	return Join(ctx, cfg)
+	return joinRanks(ctx, cfg, env.CarriesOn)
 }
 
 // A Store lets ranks agree on a name through whatever they already share.
@@ -132,6 +140,9 @@ type Store interface {
 }
 
 // FileStore returns a Store kept in the file at path, which is made if need be.
+// If path is a directory or ends in a separator, the file is huddle-UID.store in it,
+// so users can share a directory. On Unix the file is made private to its owner,
+// and a symbolic link or another user's file is refused.
 func FileStore(path string) Store { return fileStore(path) }
 
 type fileStore string

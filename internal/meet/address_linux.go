@@ -37,9 +37,6 @@ func resolve(cfg Config) (*address, error) {
 	}
 	dir, err := filepath.Abs(cfg.Dir)
 	if err == nil {
-		err = os.MkdirAll(dir, 0o700)
-	}
-	if err == nil {
 		a.dir, err = os.OpenFile(dir, unix.O_PATH|unix.O_DIRECTORY, 0)
 	}
 	if err != nil {
@@ -66,6 +63,15 @@ func (a *address) close() {
 	}
 }
 
+// private reports whether only the owner of its directory can reach the address.
+func (a *address) private() bool {
+	if a.dir == nil {
+		return false
+	}
+	info, err := a.dir.Stat()
+	return err == nil && info.Mode().Perm()&0o077 == 0
+}
+
 // dial connects to a server of this user.
 func (a *address) dial() (*socket, error) {
 	c, err := openSocket(func(fd int) error { return unix.Connect(fd, &unix.SockaddrUnix{Name: a.socket}) })
@@ -78,7 +84,7 @@ func (a *address) dial() (*socket, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := c.checkPeer(); err != nil {
+	if _, err := c.checkPeer(a); err != nil {
 		c.close()
 		return nil, err
 	}

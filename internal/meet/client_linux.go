@@ -30,6 +30,7 @@ func visit(ctx context.Context, cfg Config, c *socket) ([]*os.File, error) {
 			return nil, m.failure()
 		case err == nil && m.verb == roster:
 			latest = m
+			cfg.idle.renew()
 			_ = c.send(message{verb: more})
 		case errors.Is(err, errNoRoom):
 			return nil, err
@@ -39,6 +40,9 @@ func visit(ctx context.Context, cfg Config, c *socket) ([]*os.File, error) {
 			_ = c.file.SetReadDeadline(time.Now().Add(lastWord))
 		case latest.verb != roster:
 			return nil, errRetry
+		case !leaving && len(latest.absent) == 0:
+			err := fmt.Errorf("rank %d died while setting up the job, which may have begun without this rank", latest.rank)
+			return nil, &Error{Kind: Lost, Ranks: []int{latest.rank}, Err: err}
 		case !leaving:
 			return nil, lost(latest.rank, latest.absent)
 		case len(latest.absent) > 0:
@@ -48,4 +52,23 @@ func visit(ctx context.Context, cfg Config, c *socket) ([]*os.File, error) {
 			return nil, &Error{Kind: Expired, Ranks: []int{latest.rank}, Err: err}
 		}
 	}
+}
+
+// tell passes on a launcher's word that ranks have ended.
+func tell(cfg Config, ranks []int, goAhead bool) {
+	addr, err := resolve(cfg)
+	if err != nil {
+		return
+	}
+	defer addr.close()
+	c, err := addr.dial()
+	if err != nil {
+		return
+	}
+	defer c.close()
+	m := message{verb: report, size: cfg.Size, ranks: ranks}
+	if goAhead {
+		m.verb = excuse
+	}
+	_ = c.send(m) // the meeting may be over
 }

@@ -102,7 +102,7 @@ func (d *door) accept(ctx context.Context) {
 
 // greet turns other users away unheard, and starts reading from the rest.
 func (d *door) greet(ctx context.Context, c *socket) {
-	pid, err := c.checkPeer()
+	pid, err := c.checkPeer(d.listener.addr)
 	if err != nil {
 		c.close()
 		return
@@ -124,6 +124,9 @@ func (d *door) read(ctx context.Context, g *guest) {
 	_ = g.file.SetReadDeadline(time.Now().Add(helloTimeout))
 	e := next()
 	if e.err != nil || e.msg.verb != hello {
+		if e.err == nil && (e.msg.verb == report || e.msg.verb == excuse) {
+			d.post(ctx, e) // a launcher says no more
+		}
 		g.close()
 		d.mu.Lock()
 		delete(d.guests, g)

@@ -149,25 +149,13 @@ func TestStrangersAreIgnored(t *testing.T) {
 	})
 }
 
-func TestNameRanks(t *testing.T) {
-	long := others(Config{Size: 20})
-	for want, ranks := range map[string][]int{
-		"rank 4":           {4},
-		"ranks 1, 2 and 3": long[:3],
-		"ranks 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16 and 3 more": long,
-	} {
-		if got := nameRanks(ranks); got != want {
-			t.Errorf("got %q, want %q", got, want)
-		}
-	}
-}
-
 // FuzzHandshake decodes a packet, and plays it twice to a server.
 func FuzzHandshake(f *testing.F) {
 	f.Add(message{verb: hello, rank: 1, size: 3, body: []byte("info")}.encode())
 	f.Add(message{verb: hello, rank: MaxSize - 1, size: MaxSize, version: 7}.encode())
 	f.Add(message{verb: roster, absent: []int{2, 511}}.encode())
 	f.Add(message{verb: failure, kind: Lost, ranks: []int{9}, absent: []int{1}, body: []byte("died")}.encode())
+	f.Add(message{verb: excuse, size: 3, ranks: []int{0, 2, 700}}.encode())
 	f.Add([]byte("huddle"))
 	f.Fuzz(func(t *testing.T, packet []byte) {
 		m, err := decode(packet)
@@ -186,7 +174,7 @@ func FuzzHandshake(f *testing.F) {
 			defer unix.Close(pair[1])
 			g := &guest{socket: wrap(pair[0])}
 			defer g.close()
-			if e := s.handle(event{guest: g, msg: m}); e != nil || g.admitted != (m.verb == hello) {
+			if e := s.handle(event{guest: g, msg: m}); e != nil && m.verb != report || g.admitted != (m.verb == hello) {
 				t.Fatalf("%+v as a first message: admitted %t, failure %v", m, g.admitted, e)
 			}
 		}
@@ -210,6 +198,9 @@ func TestDeafClientHoldsNobodyUp(t *testing.T) {
 		if err := <-done; err != nil {
 			t.Error(err)
 		}
+	}
+	if m, _, err := deaf.receive(); err != nil || m.verb != roster || len(m.absent) > 0 {
+		t.Errorf("got %+v, %v; want word that all have arrived", m, err)
 	}
 	m, files, err := deaf.receive()
 	defer closeFiles(files)

@@ -27,6 +27,11 @@ func (s *server) handOut(ctx context.Context, create createFunc) ([]*os.File, er
 		return nil, s.fail(s.cannot("set up the job", err))
 	}
 	for _, g := range s.guests {
+		if g.told != len(s.present) {
+			_ = g.send(message{verb: roster, rank: s.cfg.Rank}) // as in sendFiles, it may have died
+		}
+	}
+	for _, g := range s.guests {
 		if err := sendFiles(ctx, g, fds[g.rank]); err != nil {
 			closeFiles(own)
 			return nil, s.fail(s.cannot(fmt.Sprintf("send rank %d its files", g.rank), err))

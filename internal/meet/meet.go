@@ -10,6 +10,10 @@
 // to the same meeting. And a connection that ends before admission means
 // nothing: the client starts again, and may become the next server.
 //
+// Before the first files go out, every client gets a roster with nobody absent.
+// One that loses the server after that must not start again, since the ranks
+// that did get their files will never come.
+//
 // Errors have no package prefix, since callers put their own in front.
 package meet
 
@@ -17,6 +21,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"time"
 )
 
 // Limits on a meeting.
@@ -33,6 +38,14 @@ type Config struct {
 	Rank, Size int
 	Version    uint32 // of whatever the files hold; all ranks must agree
 	Info       []byte // passed to create
+
+	// Timeout, if positive, ends the wait once no rank has arrived for this long.
+	Timeout time.Duration
+	// Rejoin starts again when a rank dies, unless others may have left with
+	// their files. It is for jobs whose launcher will Excuse that rank.
+	Rejoin bool
+
+	idle *idleContext // applies Timeout; nil without one
 }
 
 // Meet returns this rank's files once all cfg.Size ranks have met.
@@ -54,7 +67,21 @@ func Meet(ctx context.Context, cfg Config, create func(infos [][]byte) ([][]*os.
 	case len(cfg.Info) > MaxInfo:
 		return nil, fmt.Errorf("%d bytes of info are more than %d", len(cfg.Info), MaxInfo)
 	}
+	if cfg.Timeout > 0 {
+		cfg.idle = withIdleLimit(ctx, cfg.Timeout)
+		defer cfg.idle.stop()
+		ctx = cfg.idle
+	}
 	return meet(ctx, cfg, create)
 }
+
+// Report tells the meeting of cfg's Name, Dir and Size that ranks have ended. If
+// it is waiting for one of them, it fails as Lost. Report neither waits nor says
+// whether there was a meeting, so a launcher repeats it.
+func Report(cfg Config, ranks []int) { tell(cfg, ranks, false) }
+
+// Excuse is like Report, but the meeting goes ahead without those ranks. Their
+// Info is the server's, and their files are closed as if they had died with them.
+func Excuse(cfg Config, ranks []int) { tell(cfg, ranks, true) }
 
 type createFunc = func(infos [][]byte) ([][]*os.File, error)

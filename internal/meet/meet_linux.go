@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strconv"
-	"strings"
 	"time"
+
+	"github.com/huddle/huddle/internal/fault"
 )
 
 const (
@@ -27,6 +27,11 @@ func meet(ctx context.Context, cfg Config, create createFunc) ([]*os.File, error
 	if cfg.Size == 1 {
 		return newServer(cfg).handOut(ctx, create)
 	}
+	if cfg.Dir != "" {
+		if err := os.MkdirAll(cfg.Dir, 0o700); err != nil {
+			return nil, fmt.Errorf("cannot make directory %s to meet in: %w", cfg.Dir, err)
+		}
+	}
 	addr, err := resolve(cfg)
 	if err != nil {
 		return nil, err
@@ -34,7 +39,9 @@ func meet(ctx context.Context, cfg Config, create createFunc) ([]*os.File, error
 	defer addr.close()
 	for pause := firstPause; ; pause = min(2*pause, lastPause) {
 		files, err := attempt(ctx, cfg, addr, create)
-		if !errors.Is(err, errRetry) {
+		e, failed := errors.AsType[*Error](err)
+		rejoin := cfg.Rejoin && failed && e.Kind == Lost && len(e.Absent) > 0
+		if !rejoin && !errors.Is(err, errRetry) {
 			return files, preferExpiry(ctx, err)
 		}
 		if !sleep(ctx, pause) {
@@ -78,11 +85,8 @@ func preferExpiry(ctx context.Context, err error) error {
 
 func expired(ctx context.Context, absent []int) *Error {
 	err := ctx.Err()
-	switch {
-	case len(absent) == 1:
-		err = fmt.Errorf("%s has not arrived: %w", nameRanks(absent), err)
-	case len(absent) > 1:
-		err = fmt.Errorf("%s have not arrived: %w", nameRanks(absent), err)
+	if len(absent) > 0 {
+		err = fmt.Errorf("%s not arrived: %w", fault.Have(absent), err)
 	}
 	return &Error{Kind: Expired, Ranks: absent, Absent: absent, Err: err}
 }
@@ -91,7 +95,7 @@ func expired(ctx context.Context, absent []int) *Error {
 // nobody else.
 func unanswered(ctx context.Context, cfg Config) *Error {
 	e := expired(ctx, others(cfg))
-	e.Err = fmt.Errorf("no word from %s; the process that holds the job's name may be stopped: %w", nameRanks(e.Ranks), ctx.Err())
+	e.Err = fmt.Errorf("no word from %s; the process that holds the job's name may be stopped: %w", fault.Names(e.Ranks), ctx.Err())
 	return e
 }
 
@@ -107,23 +111,6 @@ func others(cfg Config) []int {
 		}
 	}
 	return ranks
-}
-
-// nameRanks returns "rank 2", "ranks 2 and 3", or the start of a long list.
-func nameRanks(ranks []int) string {
-	const most = 16
-	var words []string
-	for _, rank := range ranks[:min(len(ranks), most)] {
-		words = append(words, strconv.Itoa(rank))
-	}
-	if len(ranks) > most {
-		words = append(words, fmt.Sprintf("%d more", len(ranks)-most))
-	}
-	last := len(words) - 1
-	if last < 1 {
-		return "rank " + strings.Join(words, "")
-	}
-	return "ranks " + strings.Join(words[:last], ", ") + " and " + words[last]
 }
 
 // sleep reports whether d passed before ctx ended.

@@ -12,3 +12,5 @@ import (
 func meet(context.Context, Config, createFunc) ([]*os.File, error) {
 	return nil, fmt.Errorf("process ranks need Linux: %w", errors.ErrUnsupported)
 }
+
+func tell(Config, []int, bool) {}

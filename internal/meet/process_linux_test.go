@@ -24,7 +24,7 @@ const roleVariable = "HUDDLE_TEST_MEET"
 type role struct {
 	Config
 	Rounds  int
-	Foreign string // "server" or "client": act as another user at root's address
+	Foreign string // "server" or "client": act as another user at root's address; "nobody": serve at that user's own
 }
 
 func TestMain(m *testing.M) {
@@ -59,7 +59,10 @@ func (r role) playForeigner() error {
 	if err := errors.Join(err, syscall.Setuid(65534)); err != nil {
 		return fmt.Errorf("no other user: %w", err)
 	}
-	if r.Foreign == "server" {
+	if r.Foreign == "nobody" {
+		addr.socket = "@" + baseName(65534, r.Name)
+	}
+	if r.Foreign != "client" {
 		l, err := addr.listen()
 		fmt.Println(err)
 		time.Sleep(patience)
@@ -215,4 +218,27 @@ func TestAnotherUser(t *testing.T) {
 			t.Errorf("got %v, want an error naming the other user", err)
 		}
 	})
+}
+
+// In a user namespace that maps nobody, every user shows as the same one.
+func TestUnmappedUsers(t *testing.T) {
+	if os.Geteuid() != 0 || testexec.Emulator() != "" {
+		t.Skip("needs root, to be another user, and no emulator")
+	}
+	unmapped := func(cfg Config) *child {
+		c, err := trySpawn(t, role{Config: cfg}, &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWUSER})
+		if err != nil {
+			t.Skipf("cannot make a user namespace: %v", err)
+		}
+		return c
+	}
+	cfg := job(t, 2)
+	first, second := unmapped(cfg.as(0)), unmapped(cfg.as(1))
+	first.succeeds(t)
+	second.succeeds(t)
+
+	spawn(t, role{Config: cfg, Foreign: "nobody"}).succeeds(t)
+	if said, _ := io.ReadAll(unmapped(cfg.as(1)).out); !strings.Contains(string(said), "another user may hold it") {
+		t.Errorf("with another user serving, the rank said %q", said)
+	}
 }

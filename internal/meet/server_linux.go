@@ -6,6 +6,8 @@ import (
 	"os"
 	"slices"
 	"time"
+
+	"github.com/huddle/huddle/internal/fault"
 )
 
 const (
@@ -77,8 +79,12 @@ func (s *server) handle(e event) *Error {
 	case g == nil:
 		return s.cannot("accept more ranks", e.err)
 	case !g.admitted:
-		if e.err == nil && e.msg.verb == hello {
+		switch {
+		case e.err != nil:
+		case e.msg.verb == hello:
 			s.admit(g, e.msg)
+		case e.msg.verb == report, e.msg.verb == excuse:
+			return s.ended(e.msg)
 		}
 	case e.err == nil && e.msg.verb == more:
 		g.ready = true
@@ -108,6 +114,24 @@ func (s *server) admit(g *guest, m message) {
 	s.present[m.rank] = g.pid
 	g.admitted, g.rank, g.told = true, m.rank, len(s.present)
 	s.guests = append(s.guests, g)
+	s.cfg.idle.renew()
+}
+
+// ended acts on a launcher's word. That is not about a meeting of another size,
+// and the connection of a rank that is present speaks for itself.
+func (s *server) ended(m message) *Error {
+	absent := s.absent()
+	ranks := slices.DeleteFunc(m.ranks, func(rank int) bool { return !slices.Contains(absent, rank) })
+	if m.size != s.cfg.Size || len(ranks) == 0 {
+		return nil
+	}
+	if m.verb == report {
+		return &Error{Kind: Lost, Ranks: ranks, Absent: absent, Err: fmt.Errorf("%s ended without joining", fault.Have(ranks))}
+	}
+	for _, rank := range ranks {
+		s.present[rank], s.infos[rank] = 0, s.cfg.Info
+	}
+	return nil
 }
 
 // compare returns how a newcomer disagrees with those present, or nil.
@@ -156,7 +180,7 @@ func (s *server) absent() []int {
 
 func (s *server) gaveUp(rank int, cause string) *Error {
 	absent := s.absent()
-	err := fmt.Errorf("rank %d gave up waiting for %s: %s", rank, nameRanks(absent), cause)
+	err := fmt.Errorf("rank %d gave up waiting for %s: %s", rank, fault.Names(absent), cause)
 	return &Error{Kind: Aborted, Ranks: []int{rank}, Absent: absent, Err: err}
 }
 

@@ -83,24 +83,7 @@ func (s *socket) accept() (*socket, error) {
 	return wrap(conn), nil
 }
 
-// checkPeer fails unless the other end belongs to this user. The process it
-// returns is 0 when that lives in a PID namespace out of sight.
-func (s *socket) checkPeer() (pid int, err error) {
-	var cred *unix.Ucred
-	if err := s.now(func(fd int) (err error) {
-		cred, err = unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
-		return err
-	}); err != nil {
-		return 0, err
-	}
-	if cred.Uid != uint32(os.Geteuid()) {
-		return 0, fmt.Errorf("another user (uid %d, process %d) holds it; choose another name, or a private directory to meet in: %w",
-			cred.Uid, cred.Pid, os.ErrPermission)
-	}
-	return int(cred.Pid), nil
-}
-
-// send never waits. It has no need to: neither side has more than two
+// send never waits. It has no need to: neither side has more than three
 // messages unread, so a stopped peer cannot fill the socket.
 func (s *socket) send(m message, fds ...int) error {
 	var rights []byte

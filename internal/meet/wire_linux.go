@@ -16,6 +16,8 @@ const (
 	leave                   // client: it gives up, for the reason in the body
 	grant                   // server: the files, which ride along
 	failure                 // server: kind, ranks, absent, and the text as the body
+	report                  // launcher: size, and ranks that have ended, so that the meeting fails
+	excuse                  // launcher: likewise, but it goes ahead without them
 )
 
 // A message is one packet. Its form must never change, or programs of
@@ -79,7 +81,7 @@ func decode(packet []byte) (message, error) {
 		body:   bytes.Clone(rest[ranks+absent:]),
 	}
 	switch {
-	case m.verb < hello || m.verb > failure || len(m.body) > maxBody,
+	case m.verb < hello || m.verb > excuse || len(m.body) > maxBody,
 		m.verb == hello && (m.rank >= m.size || m.size > MaxSize || len(m.body) > MaxInfo),
 		m.verb == failure && (m.kind < Lost || m.kind > Mismatch):
 		return message{}, errGarbage
