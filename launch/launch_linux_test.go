@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
 	"slices"
 	"strings"
 	"syscall"
@@ -41,6 +42,43 @@ var programs = map[string]func(){
 		time.Sleep(50 * time.Millisecond)
 		return errors.New("out of cheese")
 	}),
+	"goroutines": func() {
+		launch.MainOnGoroutines(3, func(ctx context.Context, c *collective.Comm) error {
+			if name := os.Getenv("HUDDLE_NAME"); name != "" {
+				return fmt.Errorf("this is a process of job %s", name)
+			}
+			return sum(ctx, c)
+		})
+	},
+	"goroutine error": func() {
+		launch.MainOnGoroutines(3, failingRank(func(*collective.Comm) error { return errors.New("out of cheese") }))
+	},
+	"exit 0 before joining": func() {
+		if os.Getenv("HUDDLE_RANK") == "1" {
+			os.Exit(0)
+		}
+		launch.Main(3, sum)
+	},
+	"join once too often": func() {
+		if os.Getenv("HUDDLE_RANK") == "0" {
+			joinAndLeave()
+		}
+		launch.Main(2, func(context.Context, *collective.Comm) error { return nil })
+	},
+	"join twice": func() {
+		if os.Getenv("HUDDLE_RANK") != "" {
+			joinAndLeave()
+		}
+		launch.Main(3, sum)
+	},
+	"orphan in Join": func() {
+		if os.Getenv("HUDDLE_RANK") == "0" { // its wrapper dies, and it outlasts the SIGTERM that follows
+			signal.Ignore(syscall.SIGTERM)
+			go func() { _, _ = collective.JoinEnv(context.Background()) }() // never returns
+			_ = syscall.Kill(os.Getppid(), syscall.SIGKILL)                 // cannot fail
+		}
+		dying(func() { time.Sleep(500 * time.Millisecond) })()
+	},
 	"die before joining": dying(func() {}),
 	"die while joining": dying(func() {
 		go func() { _, _ = collective.JoinEnv(context.Background()) }() // never returns
@@ -66,14 +104,24 @@ func sum(ctx context.Context, c *collective.Comm) error {
 
 // failing returns a program whose rank 1 calls fail while the others wait for it.
 func failing(fail func(*collective.Comm) error) func() {
-	return func() {
-		launch.Main(3, func(ctx context.Context, c *collective.Comm) error {
-			if c.Rank() == 1 {
-				return fail(c)
-			}
-			return c.Barrier(ctx)
-		})
+	return func() { launch.Main(3, failingRank(fail)) }
+}
+
+func failingRank(fail func(*collective.Comm) error) func(context.Context, *collective.Comm) error {
+	return func(ctx context.Context, c *collective.Comm) error {
+		if c.Rank() == 1 {
+			return fail(c)
+		}
+		return c.Barrier(ctx)
 	}
+}
+
+func joinAndLeave() {
+	c, err := collective.JoinEnv(context.Background())
+	if err != nil {
+		panic(err)
+	}
+	c.Close()
 }
 
 // dying returns a program whose rank 0 is killed after calling before, and whose
@@ -118,12 +166,15 @@ func program(t *testing.T, name string, env ...string) (lines []string, stderr s
 
 func TestMainSucceeds(t *testing.T) {
 	survivors := []string{"0 of 2: 5 [arg]\n", "1 of 2: 5 [arg]\n"}
+	three := []string{"0 of 3: 6 [arg]\n", "1 of 3: 6 [arg]\n", "2 of 3: 6 [arg]\n"}
 	alone := []string{"0 of 1: 1 [arg]\n"}
 	for name, c := range map[string]struct {
 		program   string
 		env, want []string
 	}{
-		"by itself":          {"sum", nil, []string{"0 of 3: 6 [arg]\n", "1 of 3: 6 [arg]\n", "2 of 3: 6 [arg]\n"}},
+		"by itself":          {"sum", nil, three},
+		"goroutines":         {"goroutines", nil, three},
+		"join twice":         {"join twice", nil, three},
 		"under huddle":       {"sum", []string{"HUDDLE_NAME=main", "HUDDLE_RANK=0", "HUDDLE_SIZE=1"}, alone},
 		"under torchrun":     {"sum", []string{"RANK=0", "WORLD_SIZE=1", "LOCAL_RANK=0", "LOCAL_WORLD_SIZE=1", "MASTER_ADDR=localhost", "MASTER_PORT=1", "TORCHELASTIC_RUN_ID=main"}, alone},
 		"die before joining": {"die before joining", nil, survivors},
@@ -148,6 +199,9 @@ func TestMainFails(t *testing.T) {
 		{"empty", nil, 2, []string{"cannot run 0 ranks"}},
 		{"sum", []string{"HUDDLE_RANK=0"}, 1, []string{"HUDDLE_SIZE"}},
 		{"error", nil, 1, []string{"rank 1: out of cheese", "launch: rank 1 exited with status 1"}},
+		{"goroutine error", nil, 1, []string{"out of cheese"}},
+		{"exit 0 before joining", nil, 1, []string{"rank 1 has ended without joining"}},
+		{"join once too often", nil, 1, []string{"rank 1 has ended without joining"}},
 		{"panic", nil, 2, []string{"panic: out of cheese", "launch: rank 1 exited with status 2"}},
 		{"leave, then exit 7", nil, 7, []string{"launch: rank 1 exited with status 7"}},
 		{"leave, then error", nil, 1, []string{"rank 1: out of cheese", "launch: rank 1 exited"}},
@@ -179,5 +233,15 @@ func TestRunStopsWithItsContext(t *testing.T) {
 		if err := launch.Run(ctx, launch.Options{Size: 2, Restarts: 3}, "sleep", "600"); !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("got %v", err)
 		}
+	}
+}
+
+func TestRankIsLostOnlyOnceWhollyGone(t *testing.T) {
+	var out bytes.Buffer
+	env := []string{"HUDDLE_TEST_PROGRAM=orphan in Join", "GORACE=atexit_sleep_ms=0"}
+	opts := launch.Options{Size: 3, Min: 2, Env: env, Stdout: &out, Stderr: &out, TimeLimit: time.Minute}
+	args := append([]string{"-c", `cd "$0" && "$@"; exit`, t.TempDir()}, testexec.Argv()...)
+	if err := launch.Run(t.Context(), opts, "sh", args...); err != nil || strings.Count(out.String(), "of 2: 5") != 2 {
+		t.Errorf("error %v, output:\n%s", err, &out)
 	}
 }

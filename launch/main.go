@@ -10,6 +10,7 @@ import (
 	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/internal/job"
 	"github.com/huddle/huddle/internal/launchenv"
+	"github.com/huddle/huddle/internal/supervise"
 	"github.com/huddle/huddle/internal/testexec"
 )
 
@@ -29,11 +30,14 @@ func Main(size int, rank func(context.Context, *collective.Comm) error) {
 // MainWith is [Main] with options. They apply only when this program starts the
 // processes itself: a launcher has its own, and goroutine ranks use only Size.
 func MainWith(opts Options, rank func(context.Context, *collective.Comm) error) {
-	err := serve(context.Background(), opts, rank)
+	exit(serve(context.Background(), opts, job.Processes, rank))
+}
+
+func exit(err error) {
 	if err == nil {
 		os.Exit(0)
 	}
-	status, quiet := statusFailed, false
+	status, quiet := supervise.StatusFailed, false
 	if failure, ok := err.(*Error); ok { //nolint:errorlint // an Error that a rank wraps is about some other job
 		status, quiet = failure.Status, errors.Is(err, syscall.EPIPE)
 	}
@@ -44,7 +48,7 @@ func MainWith(opts Options, rank func(context.Context, *collective.Comm) error) 
 }
 
 // serve plays this process's part: one rank, all of them, or their launcher.
-func serve(ctx context.Context, opts Options, rank func(context.Context, *collective.Comm) error) error {
+func serve(ctx context.Context, opts Options, processes bool, rank func(context.Context, *collective.Comm) error) error {
 	env, err := launchenv.Read(os.Getenv)
 	switch {
 	case err != nil:
@@ -54,7 +58,7 @@ func serve(ctx context.Context, opts Options, rank func(context.Context, *collec
 			return fmt.Errorf("rank %d: %w", env.Rank, err)
 		}
 		return nil
-	case !job.Processes:
+	case !processes:
 		return collective.Run(ctx, opts.Size, rank)
 	default:
 		return run(ctx, opts, os.Args[0], testexec.Argv(os.Args[1:]...))
@@ -62,7 +66,7 @@ func serve(ctx context.Context, opts Options, rank func(context.Context, *collec
 }
 
 func beRank(ctx context.Context, rank func(context.Context, *collective.Comm) error) error {
-	c, err := join(ctx)
+	c, err := collective.JoinEnv(ctx)
 	if err != nil {
 		return err
 	}

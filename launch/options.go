@@ -45,7 +45,7 @@ type Options struct {
 	// TimeLimit, if positive, stops the job after this long, restarts included.
 	TimeLimit time.Duration
 	// Grace is how long ranks have to stop before they are killed. 0 is 5
-	// seconds, and negative is no time at all.
+	// seconds, and negative is no limit. To kill at once, give a nanosecond.
 	Grace time.Duration
 
 	// Stdout and Stderr receive the ranks' output in whole lines, one write at a
@@ -94,7 +94,7 @@ func (o Options) job(program string, argv []string) supervise.Job {
 		Restarts:  o.Restarts,
 		Bind:      o.Bind,
 		CPUs:      host.ReadCPUs().Usable(),
-		Grace:     max(0, cmp.Or(o.Grace, defaultGrace)),
+		Grace:     cmp.Or(o.Grace, defaultGrace),
 		TimeLimit: o.TimeLimit,
 		Stdout:    o.Stdout,
 		Stderr:    o.Stderr,
@@ -109,6 +109,6 @@ func (o Options) job(program string, argv []string) supervise.Job {
 	if job.Stderr == nil {
 		job.Stderr = os.Stderr
 	}
-	job.Lost = standIn(job)
+	job.Gone = reportGone(job)
 	return job
 }

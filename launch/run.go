@@ -3,7 +3,11 @@
 // [Main] turns a program into its own launcher. [Run] starts any other program,
 // and is what the command "huddle run" calls. Either way the ranks' output arrives
 // in whole lines, one rank's failure stops the others, and no rank outlives the
-// launcher, even if that is killed.
+// launcher.
+//
+// That holds even if the launcher gets SIGKILL, except for a program that a wrapper
+// has moved to another process group, as timeout(1) and "set -m" do. A process that
+// starts a session of its own, as a daemon does, is always left alone.
 package launch
 
 import (
@@ -34,11 +38,6 @@ func (e *Error) Error() string { return "launch: " + e.Err.Error() }
 // Unwrap returns e.Err.
 func (e *Error) Unwrap() error { return e.Err }
 
-const (
-	statusFailed = 1
-	statusUsage  = 2
-)
-
 // Run runs opts.Size copies of program and waits until all have ended. Each finds
 // its place in HUDDLE_NAME, HUDDLE_RANK and HUDDLE_SIZE, which
 // [collective.JoinEnv] reads. Rank 0 inherits standard input unless that is a
@@ -57,11 +56,11 @@ func Run(ctx context.Context, opts Options, program string, args ...string) erro
 
 func run(ctx context.Context, opts Options, program string, argv []string) error {
 	if err := opts.check(); err != nil {
-		return &Error{Rank: supervise.NoRank, Status: statusUsage, Err: err}
+		return &Error{Rank: supervise.NoRank, Status: supervise.StatusUsage, Err: err}
 	}
 	if !job.Processes {
 		err := fmt.Errorf("process ranks need Linux on amd64 or arm64: %w", errors.ErrUnsupported)
-		return &Error{Rank: supervise.NoRank, Status: statusFailed, Err: err}
+		return &Error{Rank: supervise.NoRank, Status: supervise.StatusFailed, Err: err}
 	}
 	if failure := supervise.Run(ctx, opts.job(program, argv)); failure != nil {
 		return (*Error)(failure)

@@ -19,7 +19,7 @@ import (
 const doctorHelp = `Usage: huddle doctor
 
 Shows what huddle finds on this machine, and tests it with two processes.
-Exits with status 1 if the test fails. Run it where the job will run:
+The status is 0 only if the test passes. Run it where the job will run:
 
   huddle doctor
   taskset -c 0-3 huddle doctor

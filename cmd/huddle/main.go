@@ -9,10 +9,13 @@ import (
 	"io"
 	"os"
 	"slices"
+
+	"github.com/huddle/huddle/internal/supervise"
+	"github.com/huddle/huddle/launch"
 )
 
-// command is a subcommand. An exitError from run sets the exit status; any other
-// error makes it 1.
+// command is a subcommand. An exitError or a launch.Error from run sets the exit
+// status; any other error makes it 1.
 type command struct {
 	name, summary string
 	run           func(args []string) error
@@ -31,7 +34,7 @@ func main() { os.Exit(dispatch(os.Args[1:])) }
 func dispatch(args []string) int {
 	if len(args) == 0 {
 		printCommands(os.Stderr)
-		return statusUsage
+		return supervise.StatusUsage
 	}
 	if slices.Contains([]string{"help", "-h", "-help", "--help"}, args[0]) {
 		if len(args) == 1 {
@@ -44,13 +47,16 @@ func dispatch(args []string) int {
 	if i < 0 {
 		fmt.Fprintf(os.Stderr, "huddle: there is no command %q\n\n", args[0])
 		printCommands(os.Stderr)
-		return statusUsage
+		return supervise.StatusUsage
 	}
 	err := commands[i].run(args[1:])
 	if err == nil || errors.Is(err, flag.ErrHelp) {
 		return 0
 	}
-	exit := exitError{status: 1}
+	exit := exitError{status: supervise.StatusFailed}
+	if failure, ok := errors.AsType[*launch.Error](err); ok {
+		exit.status = failure.Status
+	}
 	errors.As(err, &exit)
 	if !exit.quiet {
 		fmt.Fprintf(os.Stderr, "huddle: %v\n", err)
@@ -69,8 +75,6 @@ func printCommands(w io.Writer) {
 	fmt.Fprint(w, "\n\"huddle COMMAND -h\" shows a command's flags, with examples.\n")
 }
 
-const statusUsage = 2
-
 // exitError is an error with an exit status of its own.
 type exitError struct {
 	error
@@ -80,7 +84,7 @@ type exitError struct {
 }
 
 func usageError(format string, args ...any) error {
-	return exitError{error: fmt.Errorf(format, args...), status: statusUsage, usage: true}
+	return exitError{error: fmt.Errorf(format, args...), status: supervise.StatusUsage, usage: true}
 }
 
 // parseFlags parses a command's arguments. On -h it prints help and then the

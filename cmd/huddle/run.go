@@ -5,12 +5,14 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"os"
 	"strconv"
 	"strings"
 	"syscall"
 	"time"
 
 	"github.com/huddle/huddle/internal/launchenv"
+	"github.com/huddle/huddle/internal/supervise"
 	"github.com/huddle/huddle/launch"
 )
 
@@ -46,7 +48,7 @@ func runCommand(args []string) error {
 	})
 	flags.Func("timeout", "fail a call that waits this `long` without progress, or \"none\" (default 10m)", durationFlag(&opts.Timeout, 0))
 	flags.Func("time-limit", "stop the whole job after this `long`, with status 124", durationFlag(&opts.TimeLimit, 0))
-	flags.Func("grace", "kill ranks this `long` after asking them to stop (default 5s)", durationFlag(&opts.Grace, -1))
+	flags.Func("grace", "kill ranks this `long` after asking them to stop, or \"none\" for never (default 5s)", durationFlag(&opts.Grace, time.Nanosecond))
 	if err := parseFlags(flags, runHelp, args); err != nil {
 		return err
 	}
@@ -57,12 +59,15 @@ func runCommand(args []string) error {
 		return usageError("say how many ranks to start, with -n before the program's name")
 	}
 
+	if outer, err := launchenv.Read(os.Getenv); err == nil && outer.WorldSize > outer.Size {
+		fmt.Fprintf(os.Stderr, "huddle: this is inside a %s job that spans hosts, but the ranks started here meet only each other; to reduce across hosts, use package collective/tier\n", outer.Launcher)
+	}
 	err := launch.Run(context.Background(), opts, flags.Arg(0), flags.Args()[1:]...)
 	if failure, ok := errors.AsType[*launch.Error](err); ok {
 		return exitError{
 			error:  failure.Err,
 			status: failure.Status,
-			usage:  failure.Rank < 0 && failure.Status == statusUsage,
+			usage:  failure.Rank < 0 && failure.Status == supervise.StatusUsage,
 			quiet:  errors.Is(err, syscall.EPIPE), // as any command is before "| head"
 		}
 	}

@@ -105,7 +105,11 @@ func TestRunStatus(t *testing.T) {
 		"enough left": {
 			"-n 3 -min 2", `[ $r = 0 ] && { mark a; exit 7; }; await_exit a; sleep 0.7`, 0, "rank 0 exited with status 7; carrying on with 2 of 3"},
 		"too few left": {
-			"-n 3 -min 2", `case $r in 2) mark a; exit 7;; 0) await_exit a; sleep 0.1; exit 8;; esac; idle`, 7, "rank 2 exited with status 7\n"},
+			"-n 3 -min 2", `case $r in 2) mark a; exit 7;; 0) await_exit a; sleep 0.1; exit 8;; esac; idle`, 7, "rank 2 exited with status 7; then rank 0 exited with status 8, leaving fewer than 2\n"},
+		"no limit to grace": {
+			"-n 2 -grace none", `[ $r = 0 ] && { await a; kill -KILL $$; }; trap "sleep 0.3; echo saved; exit" TERM; mark a; idle`, 137, "[1] saved"},
+		"no grace": {
+			"-n 2 -grace 0", `[ $r = 0 ] && { await a; kill -KILL $$; }; trap "" TERM; mark a; idle`, 137, "not stopped after 0s"},
 		"out of restarts": {"-n 1 -restarts 2", `exit $((10 + HUDDLE_RESTART))`, 12, "restart 2 of 2"},
 		"time limit":      {"-n 2 -time-limit 100ms -restarts 1", `idle`, 124, "time limit of 100ms"},
 		"bad log dir":     {"-n 1 -log-dir /dev/null/logs", `true`, 1, "log directory"},
@@ -313,4 +317,62 @@ func TestRunDoesNotWaitForADaemon(t *testing.T) {
 		t.Errorf("the daemon did not outlive the job: %v", err)
 	}
 	got.expect(t, 0, "[0] last\n")
+}
+
+func TestRunReachesOtherProcessGroups(t *testing.T) {
+	t.Parallel()
+	if _, err := exec.LookPath("timeout"); err != nil {
+		t.Skip("needs timeout")
+	}
+	for victim, status := range map[string]int{"launcher": 143, "wrapper": 137} {
+		t.Run(victim, func(t *testing.T) {
+			t.Parallel()
+			cmd := ranks(t, "-n 1 -grace 100ms", "mark wrapper; timeout -s KILL 60 sh -c '"+prelude+`trap "" TERM; mark program; idle'; echo done`)
+			wait := begin(t, cmd)
+			pids := marked(t, cmd, "wrapper", "program")
+			if victim == "launcher" {
+				send(t, cmd, syscall.SIGTERM)
+			} else if err := syscall.Kill(pids[0], syscall.SIGKILL); err != nil {
+				t.Fatal(err)
+			}
+			wait().expect(t, status)
+			if slices.ContainsFunc(pids, running) {
+				t.Error("the program is still running")
+			}
+		})
+	}
+}
+
+func TestRunLeavesDataAlone(t *testing.T) {
+	t.Parallel()
+	got := begin(t, ranks(t, "-n 1 -prefix=false", `printf data; exec >&-; sleep 0.1; echo later >&2`))()
+	if got.stdout != "data" || got.stderr != "later\n" {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestRunNoticesOtherHosts(t *testing.T) {
+	t.Parallel()
+	for world, want := range map[string]bool{"1": false, "2": true} {
+		cmd := ranks(t, "-n 1", "true")
+		cmd.Env = append(cmd.Env, "RANK=0", "WORLD_SIZE="+world, "LOCAL_RANK=0", "LOCAL_WORLD_SIZE=1", "MASTER_PORT=1")
+		if got := begin(t, cmd)(); got.status != 0 || strings.Contains(got.stderr, "spans hosts") != want {
+			t.Errorf("in a world of %s: %+v", world, got)
+		}
+	}
+}
+
+func TestBenchKeepsTheLaunchersStatus(t *testing.T) {
+	t.Parallel()
+	cmd := huddle(t, strings.Fields("bench -json -sizes 8,64M -samples 3 -iters 1000")...)
+	stdout, err := cmd.StdoutPipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	wait := begin(t, cmd)
+	if _, err := bufio.NewReader(stdout).ReadString('\n'); err != nil {
+		t.Fatal(err)
+	}
+	send(t, cmd, syscall.SIGINT)
+	wait().expect(t, 130, "stopped by SIGINT")
 }

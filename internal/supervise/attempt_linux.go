@@ -13,6 +13,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// remindEvery is the pause between calls of Job.Gone.
+const remindEvery = 25 * time.Millisecond
+
 // attempt is one launch of all the ranks. Its fields belong to the goroutine in
 // run, which never writes output itself: a stalled reader must not keep a job
 // from being stopped.
@@ -22,10 +25,11 @@ type attempt struct {
 	name    string
 
 	ranks   []*process
-	exits   chan exit     // a rank's first process has ended
-	gone    chan struct{} // and so has the rest of its process group
+	census  *census
+	exits   chan exit // a rank's first process has ended
+	gone    chan int  // and so have all its others
 	notices chan string
-	tasks   sync.WaitGroup // output, and calls of Lost
+	tasks   sync.WaitGroup // output
 
 	failed    []exit   // ranks that failed before they were told to stop
 	interrupt *Failure // why the job was ended from outside; it is then not restarted
@@ -40,7 +44,8 @@ func newAttempt(s *supervisor, restart int) *attempt {
 		restart:    restart,
 		name:       s.Name,
 		exits:      make(chan exit),
-		gone:       make(chan struct{}),
+		gone:       make(chan int),
+		census:     newCensus(),
 		notices:    make(chan string, s.Size+2), // one a rank, a restart and a kill
 	}
 	if restart > 0 {
@@ -68,7 +73,13 @@ func (a *attempt) run(ctx context.Context) *Failure {
 		return a.interrupt
 	}
 	culprit := blame(a.failed)
-	return &Failure{culprit.rank, culprit.status(), errors.New(culprit.String())}
+	why := culprit.String()
+	if spare := a.Size - a.Min; spare > 0 {
+		if last := blame(a.failed[spare:]); last.rank != culprit.rank {
+			why += fmt.Sprintf("; then %v, leaving fewer than %d", last, a.Min)
+		}
+	}
+	return &Failure{culprit.rank, culprit.status(), errors.New(why)}
 }
 
 // doomed reports whether too many ranks have failed.
@@ -85,7 +96,7 @@ func (a *attempt) start(ctx context.Context) {
 		if a.Bind {
 			cpus = a.places[rank]
 		}
-		p, err := startProcess(cmd, cpus)
+		p, err := startProcess(cmd, rank, cpus, a.census)
 		if err != nil {
 			status := statusCannotRun
 			if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
@@ -102,7 +113,7 @@ func (a *attempt) start(ctx context.Context) {
 			state := p.wait()
 			a.exits <- exit{rank: rank, state: state, when: time.Now(), stderr: stderr}
 			p.sweep(a.Grace)
-			a.gone <- struct{}{}
+			a.gone <- rank
 		}()
 	}
 	if ctx.Err() != nil {
@@ -112,15 +123,18 @@ func (a *attempt) start(ctx context.Context) {
 
 // watch returns once every process of every rank has ended.
 func (a *attempt) watch(ctx context.Context) {
-	lostCtx, cancel := context.WithCancel(ctx)
-	defer cancel()
+	var gone []int
+	var remind <-chan time.Time
 	done, closed := ctx.Done(), a.console.closed
-	for left := len(a.ranks); left > 0; {
+	for len(gone) < len(a.ranks) {
 		select {
 		case e := <-a.exits:
-			a.exited(lostCtx, e)
-		case <-a.gone:
-			left--
+			a.exited(e)
+		case rank := <-a.gone:
+			gone, remind = append(gone, rank), time.After(0)
+		case <-remind:
+			a.Gone(a.name, gone)
+			remind = time.After(remindEvery)
 		case sig := <-a.signals:
 			a.relay(sig.(unix.Signal))
 		case <-done:
@@ -133,12 +147,12 @@ func (a *attempt) watch(ctx context.Context) {
 			a.stop(unix.SIGTERM)
 		case <-a.graceOver:
 			a.signalAll(unix.SIGKILL)
-			a.notice("killing the ranks that have not stopped after %v", a.Grace)
+			a.notice("killing the ranks that have not stopped after %v", a.Grace.Round(time.Microsecond))
 		}
 	}
 }
 
-func (a *attempt) exited(ctx context.Context, e exit) {
+func (a *attempt) exited(e exit) {
 	if a.stopping || e.status() == 0 {
 		return
 	}
@@ -146,9 +160,6 @@ func (a *attempt) exited(ctx context.Context, e exit) {
 	switch {
 	case !a.doomed():
 		a.notice("%v; carrying on with %d of %d ranks", e, a.Size-len(a.failed), a.Size)
-		if a.Lost != nil {
-			a.tasks.Go(func() { a.Lost(ctx, a.name, e.rank) })
-		}
 	case e.state.Signaled():
 		a.stop(unix.SIGTERM)
 	case a.settled == nil:
@@ -185,15 +196,19 @@ func (a *attempt) stop(sig unix.Signal) {
 		return
 	}
 	a.stopping = true
+	now := time.Now()
 	for _, p := range a.ranks {
-		p.askToStop(sig)
+		p.askToStop(now, sig)
 	}
-	a.graceOver = time.After(a.Grace)
+	if a.Grace >= 0 {
+		a.graceOver = time.After(a.Grace)
+	}
 }
 
 func (a *attempt) signalAll(sig unix.Signal) {
+	now := time.Now()
 	for _, p := range a.ranks {
-		p.signal(sig)
+		p.signal(now, sig)
 	}
 }
 
@@ -227,5 +242,5 @@ func cancelled(ctx context.Context) *Failure {
 	if errors.Is(cause, errTimeLimit) {
 		return &Failure{NoRank, statusTimeLimit, cause}
 	}
-	return &Failure{NoRank, statusFailed, fmt.Errorf("the job was stopped: %w", cause)}
+	return &Failure{NoRank, StatusFailed, fmt.Errorf("the job was stopped: %w", cause)}
 }

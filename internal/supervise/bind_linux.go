@@ -6,23 +6,9 @@ import (
 	"os"
 	"slices"
 
+	"github.com/huddle/huddle/internal/host"
 	"golang.org/x/sys/unix"
 )
-
-// allowedCPUs returns the CPUs that the calling thread may run on.
-func allowedCPUs() ([]int, error) {
-	var set unix.CPUSet
-	if err := unix.SchedGetaffinity(0, &set); err != nil {
-		return nil, os.NewSyscallError("sched_getaffinity", err)
-	}
-	var cpus []int
-	for cpu := 0; len(cpus) < set.Count(); cpu++ {
-		if set.IsSet(cpu) {
-			cpus = append(cpus, cpu)
-		}
-	}
-	return cpus, nil
-}
 
 func setCPUs(cpus []int) error {
 	var set unix.CPUSet
@@ -38,7 +24,7 @@ func onCPUs(cpus []int, fork func() error) error {
 	if len(cpus) == 0 {
 		return fork()
 	}
-	before, err := allowedCPUs()
+	before, err := host.ThreadCPUs(0)
 	if err != nil {
 		return err
 	}

@@ -41,7 +41,7 @@ func (e exit) suspicion() int {
 	switch {
 	case e.stderr.symptomatic.Load():
 		return 0
-	case e.status() == statusFailed: // what most programs make of any error, a lost peer included
+	case e.status() == StatusFailed: // what most programs make of any error, a lost peer included
 		return 1
 	default:
 		return 2

@@ -1,10 +1,13 @@
 // Package supervise starts the processes of a job, carries their output, and
 // sees to it that they end together. It knows nothing of collectives: a rank is
 // any program.
+//
+// A rank is the process group that it starts in, and every other group of this
+// session with a process that inherited the rank's environment. If the supervisor
+// itself gets SIGKILL, the kernel kills the first group only: the others run on.
 package supervise
 
 import (
-	"context"
 	"io"
 	"time"
 )
@@ -20,7 +23,7 @@ type Job struct {
 	Restarts  int
 	Bind      bool
 	CPUs      int           // shared out as GOMAXPROCS
-	Grace     time.Duration // between asking a rank to stop and killing it
+	Grace     time.Duration // between asking a rank to stop and killing it; negative is no limit
 	TimeLimit time.Duration // for all attempts together; 0 is none
 
 	Stdout, Stderr io.Writer
@@ -32,9 +35,9 @@ type Job struct {
 	// only because another did.
 	Symptoms []string
 
-	// Lost, if set, runs in a goroutine of its own for each rank that the job
-	// carries on without. It must return when ctx ends with the attempt.
-	Lost func(ctx context.Context, name string, rank int)
+	// Gone is called again and again from when a rank has no process left until
+	// the attempt ends, with all such ranks. It must not wait.
+	Gone func(name string, ranks []int)
 }
 
 // Failure says why a job did not succeed.
@@ -49,7 +52,8 @@ const NoRank = -1
 
 // Exit statuses, as the shell and timeout(1) use them.
 const (
-	statusFailed    = 1
+	StatusFailed    = 1
+	StatusUsage     = 2
 	statusTimeLimit = 124
 	statusCannotRun = 126
 	statusNotFound  = 127

@@ -22,9 +22,11 @@ const (
 // console is the launcher's own output. One lock covers standard output and
 // standard error, since they are often the same file.
 type console struct {
-	mu      sync.Mutex
-	midLine *stream // whose last write did not end a line
-	buf     []byte
+	mu sync.Mutex
+	// Whose last write did not end a line. Standard output without prefixes may
+	// be data, so it is kept apart: nothing on standard error breaks its lines.
+	midLine, midData *stream
+	buf              []byte
 
 	muted     atomic.Bool
 	err       atomic.Pointer[error] // the first write that failed, logs included
@@ -41,20 +43,24 @@ func (c *console) show(s *stream, text []byte) {
 	if c.muted.Load() {
 		return
 	}
-	if c.midLine != nil && c.midLine != s {
-		c.write(c.midLine.dst, []byte{'\n'})
-		c.midLine = nil
+	open := &c.midLine
+	if s.data {
+		open = &c.midData
+	}
+	if *open != nil && *open != s {
+		c.write((*open).dst, []byte{'\n'})
+		*open = nil
 	}
 	c.buf = c.buf[:0]
 	for line := range bytes.Lines(text) {
-		if c.midLine == nil {
+		if *open == nil {
 			c.buf = append(c.buf, s.prefix...)
 		}
 		c.buf = append(c.buf, line...)
-		c.midLine = nil
+		*open = nil
 	}
 	if text[len(text)-1] != '\n' {
-		c.midLine = s
+		*open = s
 	}
 	c.write(s.dst, c.buf)
 }
@@ -79,7 +85,7 @@ func (c *console) failure() *Failure {
 	default:
 	}
 	if err := c.err.Load(); err != nil {
-		return &Failure{NoRank, statusFailed, fmt.Errorf("some of the job's output was lost: %w", *err)}
+		return &Failure{NoRank, StatusFailed, fmt.Errorf("some of the job's output was lost: %w", *err)}
 	}
 	return nil
 }
@@ -90,6 +96,7 @@ type stream struct {
 	dst     io.Writer // nil if the rank is not shown
 	log     io.Writer // nil if it is not logged
 	prefix  string
+	data    bool // standard output without a prefix
 
 	symptoms    []string
 	symptomatic atomic.Bool // one of the symptoms has been printed

@@ -1,12 +1,10 @@
 package supervise
 
 import (
-	"bytes"
 	"errors"
 	"os"
 	"os/exec"
-	"path/filepath"
-	"strconv"
+	"slices"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -21,11 +19,13 @@ const (
 	sweepEvery = 20 * time.Millisecond
 )
 
-// process is one rank: a program and its descendants, in a process group of
+// process is one rank: a program and its descendants, in process groups of
 // their own.
 type process struct {
 	cmd            *exec.Cmd
-	group          int
+	rank           int
+	group          int // the one that it began in
+	census         *census
 	lifeline       lifeline
 	stdout, stderr *pipe
 	asked          atomic.Bool // to stop
@@ -34,8 +34,9 @@ type process struct {
 
 // startProcess starts cmd, on cpus if there are any. The calling goroutine must
 // stay locked to its thread until the process has ended.
-func startProcess(cmd *exec.Cmd, cpus []int) (_ *process, err error) {
-	p := &process{cmd: cmd}
+func startProcess(cmd *exec.Cmd, rank int, cpus []int, c *census) (_ *process, err error) {
+	p := &process{cmd: cmd, rank: rank, census: c}
+	cmd.Env = append(cmd.Env, c.mark(rank))
 	outR, outW, outErr := os.Pipe()
 	errR, errW, errErr := os.Pipe()
 	defer func() { // closing a nil file is harmless
@@ -63,68 +64,61 @@ func startProcess(cmd *exec.Cmd, cpus []int) (_ *process, err error) {
 	}
 	p.group = cmd.Process.Pid
 	p.lifeline.tie(p.group)
+	c.add(p.group, rank)
 	return p, nil
 }
 
-func (p *process) signal(sig unix.Signal) {
-	if !p.swept.Load() {
-		_ = unix.Kill(-p.group, sig) // fails only if nobody is left to signal
+// signal sends each of sigs to every group that the rank has had since then.
+func (p *process) signal(since time.Time, sigs ...unix.Signal) {
+	if p.swept.Load() {
+		return
+	}
+	groups := p.census.running(p.rank, since)
+	if !slices.Contains(groups, p.group) {
+		groups = append(slices.Clip(groups), p.group)
+	}
+	for _, sig := range sigs {
+		for _, group := range groups {
+			_ = unix.Kill(-group, sig) // fails only if nobody is left to signal
+		}
 	}
 }
 
 // askToStop sends sig, unless the rank has been asked before: many programs take
 // a second signal as an order to skip their cleanup.
-func (p *process) askToStop(sig unix.Signal) {
+func (p *process) askToStop(since time.Time, sig unix.Signal) {
 	if !p.asked.Swap(true) {
-		p.signal(sig)
-		p.signal(unix.SIGCONT) // a stopped process would not see it
+		p.signal(since, sig, unix.SIGCONT) // a stopped process would not see it
 	}
 }
 
 // wait waits for the process that was started, but not for its descendants.
 func (p *process) wait() syscall.WaitStatus {
 	if _ = p.cmd.Wait(); p.cmd.ProcessState == nil {
-		return statusFailed << 8 // someone else reaped it, so success cannot be claimed
+		return StatusFailed << 8 // someone else reaped it, so success cannot be claimed
 	}
 	return p.cmd.ProcessState.Sys().(syscall.WaitStatus)
 }
 
-// sweep ends what is left of the group after wait. That may be the real rank,
+// sweep ends what is left of the rank after wait. That may be the real rank,
 // still cleaning up behind a shell that died at once, so it gets its grace.
 func (p *process) sweep(grace time.Duration) {
-	for start := time.Now(); groupRunning(p.group); time.Sleep(sweepEvery) {
-		switch waited := time.Since(start) - linger; {
-		case waited > grace:
-			p.signal(unix.SIGKILL)
+	start := time.Now()
+	for now := start; len(p.census.running(p.rank, now)) > 0; {
+		switch waited := now.Sub(start) - linger; {
+		case grace >= 0 && waited > grace:
+			p.signal(now, unix.SIGKILL)
 		case waited > 0:
-			p.askToStop(unix.SIGTERM)
+			p.askToStop(now, unix.SIGTERM)
 		}
+		now = time.Now()
+		time.Sleep(sweepEvery)
 	}
+	p.census.remove(p.group)
 	p.swept.Store(true)
 	p.lifeline.cut()
 	p.stdout.finish()
 	p.stderr.finish()
-}
-
-// groupRunning reports whether a process group has a member that is not a
-// zombie. In a container without an init process, zombies stay for ever.
-func groupRunning(group int) bool {
-	if unix.Kill(-group, 0) != nil {
-		return false
-	}
-	paths, _ := filepath.Glob("/proc/[0-9]*/stat") // the pattern is well formed
-	for _, path := range paths {
-		stat, err := os.ReadFile(path)
-		if err != nil {
-			continue
-		}
-		// State, parent and group follow the name, which may hold anything.
-		fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
-		if len(fields) > 2 && string(fields[2]) == strconv.Itoa(group) && fields[0][0] != 'Z' {
-			return true
-		}
-	}
-	return false
 }
 
 func isTerminal(f *os.File) bool {

@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/huddle/huddle/internal/host"
 	"golang.org/x/sys/unix"
 )
 
@@ -42,7 +43,7 @@ func Run(ctx context.Context, job Job) *Failure {
 	s := &supervisor{Job: job, console: newConsole(), signals: make(chan os.Signal, 16)}
 	defer s.closeLogs()
 	if err := errors.Join(s.openLogs(), s.placeRanks()); err != nil {
-		return &Failure{NoRank, statusFailed, err}
+		return &Failure{NoRank, StatusFailed, err}
 	}
 
 	signal.Notify(s.signals, unix.SIGINT, unix.SIGTERM, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGTSTP, unix.SIGCONT)
@@ -100,7 +101,7 @@ func (s *supervisor) placeRanks() error {
 	if !s.Bind {
 		return nil
 	}
-	allowed, err := allowedCPUs()
+	allowed, err := host.ThreadCPUs(0)
 	if err != nil {
 		return fmt.Errorf("cannot bind ranks: %w", err)
 	}
@@ -133,7 +134,7 @@ func (s *supervisor) environ(name string, restart, rank int) []string {
 
 // streams returns where the standard output and error of one rank go.
 func (s *supervisor) streams(rank int) (stdout, stderr *stream) {
-	stdout = &stream{console: s.console}
+	stdout = &stream{console: s.console, data: !s.Prefix}
 	if s.Prefix {
 		stdout.prefix = fmt.Sprintf("[%d] ", rank)
 	}

@@ -10,5 +10,5 @@ import (
 
 // Run fails: supervision relies on Linux.
 func Run(context.Context, Job) *Failure {
-	return &Failure{NoRank, statusFailed, fmt.Errorf("process ranks need Linux: %w", errors.ErrUnsupported)}
+	return &Failure{NoRank, StatusFailed, fmt.Errorf("process ranks need Linux: %w", errors.ErrUnsupported)}
 }
