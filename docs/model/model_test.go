@@ -25,11 +25,13 @@ var (
 	directGoroutines = model{"direct.pml", "N=3 FAULTS=1 GOROUTINES=1"}
 	shrink2          = model{"shrink.pml", "N=2 FAULTS=4"}
 	shrink3          = model{"shrink.pml", "N=3 FAULTS=2"}
+	shrinkChild2     = model{"shrink.pml", "N=2 FAULTS=3 CHILD=1"}
+	shrinkChild3     = model{"shrink.pml", "N=3 FAULTS=1 CHILD=1"}
 )
 
 func TestModels(t *testing.T) {
 	needSpin(t)
-	for _, m := range []model{shrink3, steps3, steps2, bell2, bell3, directProcesses2, directProcesses3, directGoroutines, shrink2} {
+	for _, m := range []model{shrink3, steps3, steps2, bell2, bell3, directProcesses2, directProcesses3, directGoroutines, shrink2, shrinkChild2, shrinkChild3} {
 		t.Run(m.file+" "+m.macros, func(t *testing.T) {
 			t.Parallel()
 			report := m.search(t, read(t, m.file))
@@ -56,14 +58,26 @@ type mutation struct {
 	finds    string
 }
 
-const deadlock = "invalid end state"
+const (
+	deadlock  = "invalid end state"
+	lateWrite = `assertion.*kept`
+	badLane   = `assertion.*(touched|lanes)`
+)
 
 var mutations = []mutation{
-	{"one slot", steps2, "#define SLOTS 2", "#define SLOTS 1", deadlock + `|assertion.*payload`},
-	{"three banks", steps3, "#define BANKS 4", "#define BANKS 3", `assertion.*lanes`},
-	{"no wait in the opening step", steps2, "await(); /* the opening step */", "", `assertion.*payload`},
-	{"no step to prime after mixed offers", steps2, "stage(0); post(); await() /* prime */", "skip", `assertion.*lanes`},
-	{"no wait for results", steps2, "await(); /* the results for chunk t */", "", `assertion.*lanes`},
+	{"one slot", steps2, "#define SLOTS  2", "#define SLOTS  1", deadlock + `|assertion.*slots`},
+	{"one board", steps3, "#define BOARDS 2", "#define BOARDS 1", `assertion.*boards`},
+	{"no wait in the opening step", steps2, "EVERY(STAMPED)", "phase == Opening || EVERY(STAMPED)", `assertion.*slots`},
+	{"no wait for the descriptions", steps2, "EVERY(STAMPED)", "phase == Describing || EVERY(STAMPED)", `assertion.*slots`},
+	{"no wait in a pipeline", steps2, "EVERY(STAMPED)", "phase == Piping || EVERY(STAMPED)", badLane},
+	{"both ends start with one lane", steps2, "bit swapped,", "bit swapped = _pid,", `assertion.*touched`},
+	{"no swap after the opening step", steps2, ":: some & LANES ->", ":: false ->", badLane},
+	{"a swap only by ranks that offered lanes", steps2, ":: some & LANES ->", ":: POSTED(me).offer & LANES ->", badLane},
+	{"no swap in a pipeline", steps2, "swapped = !swapped; /* SwapLanes */", "", badLane},
+	{"no restaging after mixed offers", steps2, "STAGE(0, 0) /* again, after mixed offers */", "skip", badLane},
+	{"no step after restaging", steps2, "phase = Piping /* a step before the first turn */", "pipeline()", badLane},
+	{"a chunk staged over the results", steps2, "(REPLIES -> (t + 1) % 2 : 0)", "0", badLane},
+	{"only one rank renumbers", steps2, "firstLane = !firstLane", "firstLane = firstLane ^ (me == 0)", badLane},
 
 	{"no look after arming", bell2, ":: ARRIVED || broken || closed -> w = 0", ":: false", deadlock},
 	{"a ring restores the word", bell3, "word = w + 1", "word = w - 1", deadlock},
@@ -79,8 +93,10 @@ var mutations = []mutation{
 	{"no check once busy", directGoroutines, "check(); stride(); /* the first */", "stride();", `assertion.*returned`},
 
 	{"a store for the swap", shrink3, ":: successor == 0 -> successor =", ":: true -> successor =", `assertion.*agreed==next`},
-	{"arrival while busy", shrink2, "shrink[me] == 0 && !busy[me]", "shrink[me] == 0", `assertion.*agreed==0\)`},
-	{"no wait for a closed rank that is busy", shrink2, "busy[r] && !gone[r]", "false", `assertion.*agreed==0\)`},
+	{"arrival while busy", shrink2, "!(IN_CALL(me) && BUSY)", "!(me != WRITER && BUSY)", lateWrite},
+	{"no wait for a busy peer in a child", shrinkChild2, "!(IN_CALL(me) && BUSY)", "!(me == WRITER && BUSY)", lateWrite},
+	{"no look at Close after moving", shrink2, "next != 0 && !closing[me] ->", "next != 0 ->", `assertion.*(vacated|kept)`},
+	{"a closed rank keeps the new group", shrink2, "vacated[me] = true /* Shrink closes the new group */", "skip", deadlock},
 	{"nobody takes over from the lowest rank", shrink2, "(r) < me && !GONE(r)", "(r) < me", deadlock},
 	{"a closed rank does not decline", shrink2, "move(); vacated[me] = true /* declineSuccessor */", "skip", deadlock},
 	{"nobody declines for a closed rank", shrink2, "vacated[peer] = true", "skip", deadlock},

@@ -1,10 +1,12 @@
 /*
  * Shrink, while ranks die, close, or give up and try again, and while an earlier call
- * of the last rank is still on the direct path. Follows internal/group/shrink.go.
+ * of the last rank is still on the direct path. With CHILD, that call is in a group of the
+ * last two ranks, split from this one. Follows internal/group/{shrink,group}.go.
  *
  *   - All the ranks whose Shrink succeeds get the same group.
  *   - It leaves out no rank that is neither dead nor closed.
- *   - No peer writes to a buffer once any Shrink has succeeded.
+ *   - No peer writes to a rank's buffer once that rank's Shrink has succeeded.
+ *   - No rank whose Shrink succeeds is counted out of the new group.
  *   - Nobody waits for ever: in Shrink, or in the new group for one that never opens it.
  *
  * A group is a bit for each of its ranks, plus its proposer to tell blocks apart.
@@ -15,12 +17,18 @@
 #ifndef FAULTS
 #define FAULTS 2
 #endif
+#ifndef CHILD
+#define CHILD 0
+#endif
 #define WRITER (N - 1)
 
 #define SHRINKING 1
 #define MOVED     2
 
-bool broken, busy[N], closed[N]
+bool broken     /* the group, and through the log of revocations its child */
+bool busy       /* WRITER's flag, in the group of its call */
+bool closing[N] /* Close has begun, which only the rank itself can see */
+bool closed[N]  /* and has told the peers */
 bool dead[N] /* the kernel has dropped its lock */
 bool gone[N] /* and some rank's Probe has found that out */
 byte shrink[N], successor
@@ -29,15 +37,18 @@ byte faults
 
 /* Only the assertions read these. */
 byte agreed  /* what the first Shrink to succeed returned */
-bool kept[N] /* its Shrink succeeded before it closed the old group */
+bool kept[N] /* its Shrink succeeded */
 
 #define IN(group, r) (((group) >> (r) & 1) != 0)
 #define GONE(r)      ((r) != me && (closed[r] || gone[r]))
-#define HOLDS_UP(r)  (GONE(r) -> busy[r] && !gone[r] : shrink[r] == 0)
+#define BUSY         (busy && !gone[WRITER])
+#define IN_CALL(r)   (!CHILD || (r) >= N - 2)
+#define EXPOSED(r)   (IN_CALL(r) && kept[r])
+#define HOLDS_UP(r)  (GONE(r) -> !CHILD && (r) == WRITER && BUSY : shrink[r] == 0)
 #define OBJECTS(r)   ((r) < me && !GONE(r) || HOLDS_UP(r))
 #define MEMBER(r)    (GONE(r) -> 0 : 1 << (r))
-#define ACCOUNTED(r) (!IN(next, r) || shrink[r] == MOVED || vacated[r] || gone[r])
-#define NOTICED(r)   (!dead[r] || gone[r])
+#define ACCOUNTED(r) (!IN(next, r) || kept[r] || vacated[r] || gone[r])
+#define SETTLED(r)   (dead[r] == gone[r] && closing[r] == closed[r])
 
 inline propose() {
 	next = MEMBER(0); next = next | MEMBER(1); next = next | MEMBER(N - 1);
@@ -59,9 +70,9 @@ inline vacate(peer) {
 /* Leaves next at 0 if this rank is not in the successor. */
 inline move() {
 	if
-	:: d_step { IN(successor, me) -> next = successor; shrink[me] = MOVED; kept[me] = !closed[me] }
+	:: d_step { IN(successor, me) -> next = successor; shrink[me] = MOVED }
 		vacate((me + 1) % N); vacate((me + N - 1) % N)
-	:: d_step { !IN(successor, me) -> assert(closed[me]) }
+	:: d_step { !IN(successor, me) -> assert(closing[me]) }
 	fi
 }
 
@@ -71,8 +82,8 @@ active [N] proctype rank() {
 	{
 		broken = true; /* revoke */
 		do /* It sleeps while none of these holds. */
-		:: d_step { shrink[me] == 0 && !busy[me] -> shrink[me] = SHRINKING }
-		:: d_step { closed[me] -> r = 0 }
+		:: d_step { shrink[me] == 0 && !(IN_CALL(me) && BUSY) -> shrink[me] = SHRINKING } /* arrive */
+		:: d_step { closing[me] -> r = 0 }
 			break
 		:: d_step { successor != 0 -> r = 0 }
 			move(); break
@@ -82,10 +93,16 @@ active [N] proctype rank() {
 		od;
 
 		if
-		:: d_step { next != 0 -> assert(agreed == 0 || agreed == next); agreed = next }
-			closed[me] = true;
+		:: d_step {
+			next != 0 && !closing[me] ->
+			assert(agreed == 0 || agreed == next); assert(!vacated[me]);
+			agreed = next; kept[me] = true
+		}
+			d_step { closing[me] = true; closed[me] = true }
 			EVERY(ACCOUNTED) /* the first collective in the new group */
-		:: d_step { next == 0 -> shrink[me] = 0 }
+		:: d_step { next != 0 && closing[me] -> next = 0 }
+			vacated[me] = true /* Shrink closes the new group */
+		:: next == 0 && closed[me] -> /* release, which follows both Shrink and Close */
 			if
 			:: successor != 0 -> move(); vacated[me] = true /* declineSuccessor */
 			:: else
@@ -97,12 +114,12 @@ active [N] proctype rank() {
 /* Another goroutine of one rank, in withLoans. */
 active proctype writer() {
 	{
-		busy[WRITER] = true;
+		busy = true;
 		if
-		:: !broken && !closed[WRITER] -> assert(agreed == 0) /* it writes */
+		:: !broken && (CHILD || !closing[WRITER]) -> assert(!SOME(EXPOSED)) /* it writes */
 		:: else
 		fi;
-		busy[WRITER] = false
+		busy = false
 	} unless { dead[WRITER] }
 }
 
@@ -112,12 +129,15 @@ active proctype fate() {
 	:: atomic {
 		faults < FAULTS -> faults++;
 		if :: victim = 0 :: victim = 1 :: victim = N - 1 fi;
-		if :: dead[victim] = true :: closed[victim] = true fi;
+		if :: dead[victim] = true :: closing[victim] = true fi;
 		victim = 0
 	}
 	:: atomic { dead[0] && !gone[0] -> gone[0] = true }
 	:: atomic { dead[1] && !gone[1] -> gone[1] = true }
 	:: atomic { dead[N - 1] && !gone[N - 1] -> gone[N - 1] = true }
-	:: EVERY(NOTICED) -> break
+	:: atomic { closing[0] && !closed[0] -> closed[0] = true }
+	:: atomic { closing[1] && !closed[1] -> closed[1] = true }
+	:: atomic { closing[N - 1] && !closed[N - 1] -> closed[N - 1] = true }
+	:: EVERY(SETTLED) -> break
 	od
 }
