@@ -45,8 +45,8 @@ func (k *call) weave(f combiner) {
 
 // weaveAll makes a kernel call for each stretch that is contiguous in all streams.
 func (k *call) weaveAll(transfers []transfer) {
-	for off, n := 0, 0; ; off += n {
-		n = math.MaxInt
+	for off := 0; ; {
+		n := math.MaxInt
 		ins, outs := k.inPtrs[:0], k.outPtrs[:0]
 		if off < k.folding {
 			k.inPtrs, n = pointers(ins, k.ins, off, k.folding-off)
@@ -65,5 +65,6 @@ func (k *call) weaveAll(transfers []transfer) {
 			return
 		}
 		k.counters.KernelCalls += int64(kernel.Weave(k.number, kernel.Op(k.sig.Op), outs, ins, k.copies, n))
+		off += n
 	}
 }

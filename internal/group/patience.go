@@ -10,9 +10,11 @@ import (
 )
 
 const (
-	// Tick is the longest sleep. Nobody rings a bell when a rank is killed, so
+	// Tick is the usual sleep. Nobody rings a bell when a rank is killed, so
 	// sleepers wake this often to look.
 	Tick = 25 * time.Millisecond
+	// A wake costs about 0.2 ms of CPU, so after this long they look half as often.
+	longWait = 250 * time.Millisecond
 	// One look asks the kernel about at most this many members.
 	probesPerTick = 128
 )
@@ -60,7 +62,12 @@ func (p *Patience) Left() time.Duration {
 }
 
 // Nap returns how long to sleep before looking again.
-func (p *Patience) Nap() time.Duration { return min(p.Left(), Tick) }
+func (p *Patience) Nap() time.Duration {
+	if time.Since(p.since) > longWait {
+		return min(p.Left(), 2*Tick)
+	}
+	return min(p.Left(), Tick)
+}
 
 // Late returns the fault for a wait that expired with some members absent.
 func (g *Group) Late(expired error, absent []int, p *Patience) *fault.Fault {
@@ -75,11 +82,6 @@ func (g *Group) GaveUp(expired error, blamed []int, state string, p *Patience) *
 		f.Text += fmt.Sprintf("; see `huddle inspect %s`", g.Job.Name)
 	}
 	return f
-}
-
-// Cancelled is [fault.Cancelled].
-func Cancelled(ctx context.Context, expired error, blamed []int, state string) *fault.Fault {
-	return fault.Cancelled(ctx, expired, blamed, state)
 }
 
 // Probe asks the kernel which members have died, at most about once a tick.

@@ -18,6 +18,7 @@ import (
 	"sync/atomic"
 
 	"github.com/huddle/huddle/futex"
+	"github.com/huddle/huddle/internal/fault"
 	"github.com/huddle/huddle/internal/group"
 	"github.com/huddle/huddle/internal/layout"
 )
@@ -88,7 +89,7 @@ func (b *Box) Submit(ctx context.Context, send, recv *Request) (*Call, error) {
 		return nil, err
 	}
 	if err := ctx.Err(); err != nil {
-		return nil, group.Cancelled(ctx, err, nil, "not started")
+		return nil, fault.Cancelled(ctx, err, nil, "not started")
 	}
 	if send != nil {
 		// A send that fits in the ring never waits, so this is its only chance
