@@ -1,0 +1,59 @@
+// Shardopt runs gradient descent with momentum, with the optimizer's state split among the ranks.
+// A step is a reduce-scatter of the gradients, an update of one shard, and an all-gather of the weights.
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/huddle/huddle/collective"
+	"github.com/huddle/huddle/launch"
+)
+
+const (
+	params = 10 // need not be a multiple of the number of ranks
+	steps  = 40
+	rate   = 0.3
+	decay  = 0.5
+)
+
+func main() {
+	launch.Main(3, func(ctx context.Context, c *collective.Comm) error {
+		weights, err := train(ctx, c)
+		if err == nil && c.Rank() == 0 {
+			fmt.Printf("weights %.2f\n", weights)
+		}
+		return err
+	})
+}
+
+// gradient stands in for a backward pass over one rank's data, which pulls weight i towards i+rank.
+func gradient(weight float64, i, rank int) float64 {
+	return weight - float64(i+rank)
+}
+
+// train returns the final weights, which are the same on every rank.
+func train(ctx context.Context, c *collective.Comm) ([]float64, error) {
+	weights, grads := make([]float64, params), make([]float64, params)
+	lo, hi := collective.Shard(params, c.Rank(), c.Size())
+	// Passing a rank's own part of the whole buffer makes both collectives work in place.
+	myWeights, myGrads := weights[lo:hi], grads[lo:hi]
+	momentum := make([]float64, hi-lo) // the saving: no rank holds all of it
+
+	for range steps {
+		for i, w := range weights {
+			grads[i] = gradient(w, i, c.Rank())
+		}
+		if err := collective.ReduceScatter(ctx, c, myGrads, grads, collective.Mean); err != nil {
+			return nil, err
+		}
+		for i, g := range myGrads {
+			momentum[i] = decay*momentum[i] + g
+			myWeights[i] -= rate * momentum[i]
+		}
+		if err := collective.AllGather(ctx, c, weights, myWeights); err != nil {
+			return nil, err
+		}
+	}
+	return weights, nil
+}
