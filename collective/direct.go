@@ -12,10 +12,13 @@ import (
 // step until a closing one. Goroutine ranks can lend any slice. A process rank can
 // lend memory from Alloc, by publishing where it lies in the job's file.
 
+// lendsAnything reports whether every buffer is within reach of every rank.
+func (k *call) lendsAnything() bool { return k.g.Job.InProcess() || k.size == 1 }
+
 // lend offers this rank's buffers, and reports whether the peers can reach them.
 func (k *call) lend() bool {
 	g := k.g
-	if g.Job.InProcess() || k.size == 1 {
+	if k.lendsAnything() {
 		return true
 	}
 	var ok bool

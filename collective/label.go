@@ -2,6 +2,7 @@ package collective
 
 import (
 	"context"
+	"encoding/binary"
 
 	"github.com/huddle/huddle/internal/fault"
 )
@@ -21,8 +22,11 @@ func (l *callLabel) String() string { return l.text }
 // The empty label is the same as none.
 func WithLabel(ctx context.Context, label string) context.Context {
 	l := &callLabel{text: label}
-	for i := range len(label) {
-		l.digest = mix(l.digest, uint64(label[i]))
+	for rest := label; rest != ""; {
+		var word [8]byte
+		n := copy(word[:7], rest)
+		word[7], rest = byte(n), rest[n:]
+		l.digest = mix(l.digest, binary.LittleEndian.Uint64(word[:]))
 	}
 	return context.WithValue(ctx, labelKey{}, l)
 }

@@ -144,7 +144,7 @@ func (f *fusion) describe(ts []Tensor) (types uint32, err error) {
 		hashed = true
 		mix(-int(t.DType) - 1)
 		if len(t.Shape) == 0 {
-			mix(t.Len())
+			mix(len(t.Data) >> bits.TrailingZeros(uint(t.DType.Size()))) // t.Len(), without copying t
 		}
 		for _, n := range t.Shape {
 			mix(n)

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/huddle/huddle/collective"
+	"github.com/huddle/huddle/internal/buffer"
 	"github.com/huddle/huddle/internal/fault"
 )
 
@@ -102,7 +103,7 @@ type typed[T Number] struct {
 }
 
 func (*typed[T]) do(ctx context.Context, c *collective.Comm, call Call) error {
-	dst, src, counts := elements[T](call.Dst.Data), elements[T](call.Src.Data), call.counts()
+	dst, src, counts := buffer.As[T](call.Dst.Data), buffer.As[T](call.Src.Data), call.counts()
 	if counts != nil {
 		switch call.Kind {
 		case ReduceScatter:
@@ -150,7 +151,7 @@ func (t *typed[T]) allReduceMany(ctx context.Context, c *collective.Comm, bufs [
 		list = new([][]T)
 	}
 	for _, b := range bufs {
-		*list = append(*list, elements[T](b))
+		*list = append(*list, buffer.As[T](b))
 	}
 	err := collective.AllReduceMany(ctx, c, *list, op)
 	clear(*list)
@@ -160,9 +161,9 @@ func (t *typed[T]) allReduceMany(ctx context.Context, c *collective.Comm, bufs [
 }
 
 func (*typed[T]) send(ctx context.Context, c *collective.Comm, src []byte, to, tag int) error {
-	return collective.Send(ctx, c, elements[T](src), to, tag)
+	return collective.Send(ctx, c, buffer.As[T](src), to, tag)
 }
 
 func (*typed[T]) recv(ctx context.Context, c *collective.Comm, dst []byte, from, tag int) (Status, error) {
-	return collective.Recv(ctx, c, elements[T](dst), from, tag)
+	return collective.Recv(ctx, c, buffer.As[T](dst), from, tag)
 }

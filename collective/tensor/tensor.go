@@ -97,18 +97,9 @@ func As[T Number](t Tensor) ([]T, error) {
 	case !t.aligned():
 		err = fmt.Errorf("its data is not aligned for %v; copy it", want)
 	default:
-		return elements[T](t.Data), nil
+		return buffer.As[T](t.Data), nil
 	}
 	return nil, fmt.Errorf("tensor: as: %w: %w", collective.ErrInvalid, err)
-}
-
-// elements is [buffer.As] for data that may hold only part of one element, as a
-// tensor that its call ignores may. A T there could reach past its allocation.
-func elements[T Number](data []byte) []T {
-	if len(data) < kernel.TypeOf[T]().Size() {
-		return nil
-	}
-	return buffer.As[T](data)
 }
 
 // Len returns the number of elements in t.Data.
@@ -155,16 +146,16 @@ func (t Tensor) Check() error {
 }
 
 // problem returns what is wrong with t, or nil if it is well formed.
-func (t Tensor) problem() error {
+func (t *Tensor) problem() error {
 	size := t.DType.Size()
 	switch {
-	case t.IsZero():
+	case size == 0 && t.IsZero():
 		return errors.New("the tensor is missing")
 	case size == 0:
 		return fmt.Errorf("DType %d is not an element type", uint8(t.DType))
 	case len(t.Data)&(size-1) != 0:
 		return fmt.Errorf("%d bytes are not a whole number of %v", len(t.Data), t.DType)
-	case len(t.Shape) > 0 && volume(t.Shape) != t.Len():
+	case len(t.Shape) > 0 && volume(t.Shape) != len(t.Data)>>bits.TrailingZeros(uint(size)):
 		return fmt.Errorf("shape %v does not fit %d elements", t.Shape, t.Len())
 	}
 	return nil

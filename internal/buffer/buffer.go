@@ -62,7 +62,9 @@ func (b *Buffer) Write(src []byte, off int) {
 type List struct {
 	pieces [][]byte
 	ends   []int
-	sorted []extent // scratch for Overlaps
+
+	disjoint []extent // the pieces when Overlaps last found none
+	sorted   []extent // its scratch
 }
 
 // Reset empties l and lets go of its slices.
@@ -80,6 +82,9 @@ func (l *List) Add(b []byte) {
 		l.pieces = append(l.pieces, b)
 	}
 }
+
+// Pieces returns the slices of l that are not empty.
+func (l *List) Pieces() [][]byte { return l.pieces }
 
 // Buffer returns a view of l, valid until l changes.
 func (l *List) Buffer() Buffer {

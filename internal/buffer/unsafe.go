@@ -20,7 +20,7 @@ func Bytes[T any](s []T) []byte {
 // T must not be zero.
 func As[T any](b []byte) []T {
 	var zero T
-	if len(b) == 0 {
+	if len(b) < int(unsafe.Sizeof(zero)) {
 		return nil // A pointer to a T here might reach past b's allocation.
 	}
 	return unsafe.Slice((*T)(Pointer(b)), len(b)/int(unsafe.Sizeof(zero)))
@@ -49,15 +49,23 @@ func Same(a, b []byte) bool { return len(a) == len(b) && Address(a) == Address(b
 
 type extent struct{ lo, hi uintptr }
 
+func extentOf(b []byte) extent { return extent{Address(b), Address(b) + uintptr(len(b))} }
+
 // Overlaps reports whether any two slices of l share a byte.
 func (l *List) Overlaps() bool {
-	l.sorted = l.sorted[:0]
-	for _, p := range l.pieces {
-		l.sorted = append(l.sorted, extent{Address(p), Address(p) + uintptr(len(p))})
+	// The same slices usually come again, and sorting them is the dear part.
+	if slices.EqualFunc(l.pieces, l.disjoint, func(p []byte, e extent) bool { return extentOf(p) == e }) {
+		return false
 	}
+	l.disjoint = l.disjoint[:0]
+	for _, p := range l.pieces {
+		l.disjoint = append(l.disjoint, extentOf(p))
+	}
+	l.sorted = append(l.sorted[:0], l.disjoint...)
 	slices.SortFunc(l.sorted, func(a, b extent) int { return cmp.Compare(a.lo, b.lo) })
 	for i := 1; i < len(l.sorted); i++ {
 		if l.sorted[i].lo < l.sorted[i-1].hi {
+			l.disjoint = l.disjoint[:0]
 			return true
 		}
 	}

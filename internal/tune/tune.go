@@ -65,6 +65,7 @@ type Plan struct {
 	Chunk  int  // staged for each peer in one step
 	Common int  // staged in one step when every peer gets the same bytes
 	Weave  bool // do the work between two steps all at once, not stream by stream
+	Packed int  // up to this, many short buffers may be copied into one
 	Stride int  // done on the direct path between looks for a failure
 	Ring   int  // the capacity of a link
 }
@@ -92,6 +93,7 @@ func For(job *layout.Job, size int, staging bool) Plan {
 		p.Chunk, p.Common = maxLanes, maxBoard
 	}
 	p.Weave = size == 2
+	p.Packed = min(l2/2, 256<<10)
 	p.Stride = max(2*l2/size, 4<<10)
 	if t.Chunk > 0 {
 		n := int(min(t.Chunk, maxLanes))
