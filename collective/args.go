@@ -132,7 +132,7 @@ func (k *call) checkPart(name string, part, whole slice) {
 	switch want := k.parts[k.rank+1] - k.parts[k.rank]; {
 	case k.bad != nil:
 	case part.count != want:
-		k.reject("%s has %d elements, but rank %d's part of the %d is %d", name, part.count, k.rank, k.parts[k.size], want)
+		k.reject("%s has %d elements, but must have %d: rank %d's part of %d", name, part.count, want, k.rank, k.parts[k.size])
 	case buffer.Overlap(part.bytes, whole.bytes) && !buffer.Same(part.bytes, whole.bytes[off:off+n]):
 		k.reject("dst and src overlap, but %s is not exactly rank %d's part of the other", name, k.rank)
 	}

@@ -33,7 +33,8 @@ func Send[T any](ctx context.Context, c *Comm, src []T, to, tag int) error {
 }
 
 // StartSend is [Send] in the background. The message takes its place among this
-// rank's others now, and does not wait for any [Comm.Start].
+// rank's others now, and does not wait for any [Comm.Start]. Leave src alone until
+// the Work is done, and wait for it before closing c, or the message may be lost.
 func StartSend[T any](ctx context.Context, c *Comm, src []T, to, tag int) *Work {
 	w := newWork()
 	call, err := c.submit(ctx, "send", elemOf[T](), request(layout.Send, src, to, tag), nil)

@@ -257,3 +257,13 @@ func TestRunReturnsTheCauseThatCameSecond(t *testing.T) {
 		}
 	}
 }
+
+func TestLossSaysHowThePeerLeft(t *testing.T) {
+	ranktest.Each(t, 2, func(ctx context.Context, c *collective.Comm) error {
+		if c.Rank() == 0 {
+			return collective.Send(ctx, c, []byte{1}, 1, 7)
+		}
+		_, err := collective.Recv(ctx, c, []byte{0}, 0, 8)
+		return want(err, collective.ErrPeerLost, []int{0}, "closed the Comm without sending a message with tag 8", "tag 7 is unreceived")
+	})
+}

@@ -109,6 +109,22 @@ func (g *Group) Gone(member int) bool {
 // Lost returns the members that are gone.
 func (g *Group) Lost() []int { return g.Where(g.Gone) }
 
+// Loss returns the fault for members that are gone, saying how if they all went the
+// same way.
+func (g *Group) Loss(members ...int) *fault.Fault {
+	closed := 0
+	for _, member := range members {
+		closed += int(min(g.Members[member].Closed.Load(), 1))
+	}
+	switch closed {
+	case 0:
+		return fault.New(fault.ErrPeerLost, members, "%v: %s died or exited", fault.ErrPeerLost, fault.Have(members))
+	case len(members):
+		return fault.New(fault.ErrPeerLost, members, "%v: %s closed the Comm", fault.ErrPeerLost, fault.Have(members))
+	}
+	return fault.Lost(members...)
+}
+
 func (g *Group) anyGone() bool {
 	for member := range g.Size {
 		if g.Gone(member) {

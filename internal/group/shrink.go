@@ -154,7 +154,7 @@ func (g *Group) revoke() {
 	}
 	f, lostOrigin := fault.Aborted(g.Rank, "it called Shrink, so call Shrink too"), -1
 	if lost := g.Lost(); len(lost) > 0 {
-		f, lostOrigin = fault.Lost(lost...), g.Origins[lost[0]]
+		f, lostOrigin = g.Loss(lost...), g.Origins[lost[0]]
 	}
 	_ = g.Break(f) // The first error is for other calls to report.
 

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/huddle/huddle/futex"
-	"github.com/huddle/huddle/internal/fault"
 	"github.com/huddle/huddle/internal/layout"
 )
 
@@ -106,7 +105,7 @@ func (g *Group) awaitAsleep(ctx context.Context) error {
 		case disturbed:
 			return g.Check(ctx)
 		case len(lost) > 0:
-			return g.Break(fault.Lost(lost...))
+			return g.Break(g.Loss(lost...))
 		}
 		ready := func() bool { return g.arrived() || g.Disturbed() || g.anyGone() }
 		if g.waiter.Sleep(ctx, &g.Group.Bell, patience.Nap(), ready) {

@@ -1,6 +1,8 @@
 package mail
 
 import (
+	"fmt"
+
 	"github.com/huddle/huddle/internal/fault"
 	"github.com/huddle/huddle/internal/layout"
 	"github.com/huddle/huddle/ring"
@@ -180,7 +182,7 @@ func (b *Box) endLink(l *inLink) {
 		o := t.taker
 		b.discard(t)
 		if o.Peer != Any || o.moved > 0 {
-			b.complete(o, fault.Lost(l.peer))
+			b.complete(o, b.unfinished(l))
 		}
 	}
 }
@@ -204,11 +206,38 @@ func (b *Box) silent(peer int) bool {
 func (b *Box) failHopeless() {
 	for i := 0; i < len(b.waiting.items()); {
 		if o := b.waiting.items()[i]; b.hopeless(o) {
-			b.complete(o, fault.Lost(b.senders(o)...))
+			b.complete(o, b.neverSent(o))
 		} else {
 			i++
 		}
 	}
+}
+
+// unfinished is the error for a message whose sender left in the middle of it.
+func (b *Box) unfinished(l *inLink) error {
+	f := b.g.Loss(l.peer)
+	f.Text += " before its send had finished; a StartSend must be waited for"
+	return f
+}
+
+// neverSent is the error for a hopeless receive. A wrong tag is a likely cause.
+func (b *Box) neverSent(o *op) error {
+	f := b.g.Loss(b.senders(o)...)
+	f.Text += " without sending a message with " + o.tagText()
+	for _, t := range b.letters.items() {
+		if o.Peer == Any || o.Peer == t.link.peer {
+			f.Text += fmt.Sprintf("; one from rank %d with tag %d is unreceived", t.link.peer, t.Tag)
+			break
+		}
+	}
+	return f
+}
+
+func (o *op) tagText() string {
+	if o.Tag == Any {
+		return "any tag"
+	}
+	return fmt.Sprint("tag ", o.Tag)
 }
 
 func (b *Box) hopeless(o *op) bool {

@@ -3,7 +3,6 @@ package mail
 import (
 	"slices"
 
-	"github.com/huddle/huddle/internal/fault"
 	"github.com/huddle/huddle/internal/layout"
 	"github.com/huddle/huddle/ring"
 )
@@ -106,7 +105,7 @@ func (b *Box) advanceSends() error {
 }
 
 func (b *Box) failSends(l *outLink) {
-	lost := fault.Lost(l.peer)
+	lost := b.g.Loss(l.peer)
 	for _, o := range l.queued.items() {
 		b.finish(o, lost)
 	}

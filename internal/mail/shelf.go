@@ -146,7 +146,7 @@ func (b *Box) take(o *op, t *letter) {
 	case l.ended:
 		// Skipping it would pass off the next message with this tag as this one.
 		b.discard(t)
-		b.complete(o, fault.Lost(l.peer))
+		b.complete(o, b.unfinished(l))
 	case l.shared.Withdrawn.Load() != l.withdrawals:
 		b.unmatched = true // It may be the one withdrawn. Look again when we know.
 	case b.accepts(o, l, &t.Envelope):

@@ -206,10 +206,7 @@ func (w *wait) abandon(failure error) error {
 // late describes an expired wait.
 func (w *wait) late() *fault.Fault {
 	if o := &w.call.recv; o.pending.Load() {
-		from, tag := w.senders(o), "any tag"
-		if o.Tag != Any {
-			tag = fmt.Sprintf("tag %d", o.Tag)
-		}
+		from, tag := w.senders(o), o.tagText()
 		return w.g.GaveUp(w.expired, from, fmt.Sprintf("%s not sent a message with %s", fault.Have(from), tag), &w.patience)
 	}
 	o := &w.call.send
