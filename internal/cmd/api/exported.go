@@ -7,6 +7,7 @@ import (
 	"go/types"
 	"io"
 	"os"
+	"slices"
 	"strings"
 )
 
@@ -80,7 +81,8 @@ func (d *describer) declaredType(obj *types.TypeName) {
 	switch t := named.Underlying().(type) {
 	case *types.Struct:
 		d.add(obj, "type %s struct", name)
-		if types.Comparable(t) {
+		opaque := slices.ContainsFunc(slices.Collect(t.Fields()), func(v *types.Var) bool { return !v.Exported() })
+		if types.Comparable(t) && !opaque {
 			d.add(obj, "type %s is comparable", name)
 		}
 		for field := range t.Fields() {
