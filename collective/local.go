@@ -1,7 +1,6 @@
 package collective
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -51,16 +50,17 @@ func Run(ctx context.Context, size int, rank func(context.Context, *Comm) error)
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	var (
-		wg   sync.WaitGroup
-		mu   sync.Mutex
-		errs []error // in the order of their return
+		wg     sync.WaitGroup
+		mu     sync.Mutex
+		failed []int // in the order of their return
+		errs   = make([]error, size)
 	)
 	for r, c := range comms {
 		wg.Go(func() {
 			guard("run", r, func() error { return rank(ctx, c) }, func(err error, crashed bool) {
 				if err != nil {
 					mu.Lock()
-					errs = append(errs, err)
+					failed, errs[r] = append(failed, r), err
 					mu.Unlock()
 					c.abandon(err, crashed)
 					cancel(err)
@@ -71,21 +71,25 @@ func Run(ctx context.Context, size int, rank func(context.Context, *Comm) error)
 		})
 	}
 	wg.Wait()
-	return firstCause(errs)
+	return firstCause(failed, errs)
 }
 
-// firstCause returns the first of errs, unless that only reports what another rank
-// did. A rank that aborts or closes a Comm on its way out may return after the peers
-// that this wakes.
-func firstCause(errs []error) error {
-	for i, err := range errs {
-		byPeer := errors.Is(err, ErrPeerLost) || errors.Is(err, ErrAborted)
-		byRun := i > 0 && errors.Is(err, context.Canceled)
-		if !byPeer && !byRun {
-			return err
+// firstCause returns the error of the first rank to fail, unless that only reports
+// what another did. A rank that aborts or closes a Comm on its way out may return
+// after the peers that this wakes.
+func firstCause(failed []int, errs []error) error {
+	if len(failed) == 0 {
+		return nil
+	}
+	first := errs[failed[0]]
+	if f, ok := errors.AsType[*fault.Fault](first); ok && (errors.Is(f, ErrPeerLost) || errors.Is(f, ErrAborted)) {
+		for _, origin := range f.Origins {
+			if origin < len(errs) && errs[origin] != nil {
+				return errs[origin]
+			}
 		}
 	}
-	return cmp.Or(errs...)
+	return first
 }
 
 // abandon breaks c because its rank has failed.

@@ -267,3 +267,19 @@ func TestLossSaysHowThePeerLeft(t *testing.T) {
 		return want(err, collective.ErrPeerLost, []int{0}, "closed the Comm without sending a message with tag 8", "tag 7 is unreceived")
 	})
 }
+
+func TestRunKeepsALossThatWasTheCause(t *testing.T) {
+	err := collective.Run(t.Context(), 3, func(ctx context.Context, c *collective.Comm) error {
+		switch c.Rank() {
+		case 0:
+			return nil
+		case 1:
+			return recv(ctx, c, 0)
+		}
+		<-ctx.Done()
+		return errors.New("told to stop")
+	})
+	if !errors.Is(err, collective.ErrPeerLost) {
+		t.Errorf("got %v", err)
+	}
+}

@@ -21,8 +21,10 @@ var (
 // A Fault is an error that blames some ranks.
 type Fault struct {
 	Ranks []int
-	Text  string
-	Kinds []error // what errors.Is finds in it
+	// Origins is Ranks as numbered in the job, where they have left or aborted a group.
+	Origins []int
+	Text    string
+	Kinds   []error // what errors.Is finds in it
 }
 
 // New returns a fault of one kind, with formatted text.

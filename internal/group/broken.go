@@ -138,7 +138,7 @@ func (g *Group) readCause() *fault.Fault {
 	if by >= uint32(g.Size) {
 		return fault.New(fault.ErrAborted, nil, "%v", fault.Damaged("no member broke the group"))
 	}
-	return DecodeCause(&g.Members[by].Cause, g.Size)
+	return g.withOrigins(DecodeCause(&g.Members[by].Cause, g.Size))
 }
 
 // DecodeCause returns the fault that a member of a group of that size published.

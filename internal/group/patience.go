@@ -116,13 +116,21 @@ func (g *Group) Loss(members ...int) *fault.Fault {
 	for _, member := range members {
 		closed += int(min(g.Members[member].Closed.Load(), 1))
 	}
+	f := fault.Lost(members...)
 	switch closed {
 	case 0:
-		return fault.New(fault.ErrPeerLost, members, "%v: %s died or exited", fault.ErrPeerLost, fault.Have(members))
+		f.Text = fmt.Sprintf("%v: %s died or exited", fault.ErrPeerLost, fault.Have(members))
 	case len(members):
-		return fault.New(fault.ErrPeerLost, members, "%v: %s closed the Comm", fault.ErrPeerLost, fault.Have(members))
+		f.Text = fmt.Sprintf("%v: %s closed the Comm", fault.ErrPeerLost, fault.Have(members))
 	}
-	return fault.Lost(members...)
+	return g.withOrigins(f)
+}
+
+func (g *Group) withOrigins(f *fault.Fault) *fault.Fault {
+	for _, member := range f.Ranks {
+		f.Origins = append(f.Origins, g.Origins[member])
+	}
+	return f
 }
 
 func (g *Group) anyGone() bool {
