@@ -216,7 +216,7 @@ func (b *Box) failHopeless() {
 // unfinished is the error for a message whose sender left in the middle of it.
 func (b *Box) unfinished(l *inLink) error {
 	f := b.g.Loss(l.peer)
-	f.Text += " before its send had finished; a StartSend must be waited for"
+	f.Text += " before its send had finished; if that was a StartSend, it must wait for it"
 	return f
 }
 

@@ -142,8 +142,9 @@ func (w *wait) over() bool {
 	return w.expired != nil || w.g.Disturbed()
 }
 
-// progress returns a number that changes when c's data moves, or a queue that c is
-// in does. Traffic that only overtakes it does not count.
+// progress returns a number that changes when c's data moves, or a queue that c may
+// be in does. A sender cannot see the receiver's queue, so every long message on the
+// link counts for it; short ones only overtake it, and do not.
 func (b *Box) progress(c *Call) (mark int) {
 	if o := &c.send; o.pending.Load() {
 		l := b.out[o.Peer]
@@ -178,7 +179,6 @@ func (w *wait) abandon(failure error) error {
 		// The receive failed, but the peer may be counting on the send, or be in
 		// the same position. Let it finish as if it had been small.
 		send.Data = bytes.Clone(send.Data)
-		w.cloned += len(send.Data)
 	default:
 		clean = w.cancelSend(send) && clean && failure == nil
 	}
@@ -187,6 +187,7 @@ func (w *wait) abandon(failure error) error {
 		w.ring(w.g.Rank)
 	}
 	if send.pending.Load() && w.g.Enter() {
+		w.cloned += len(send.Data)
 		go w.linger(w.call, len(send.Data))
 	}
 
@@ -199,6 +200,9 @@ func (w *wait) abandon(failure error) error {
 		return late
 	case late != nil:
 		return w.g.Expire(w.ctx, late)
+	}
+	if errors.Is(failure, fault.ErrMismatch) { // That would invite a retry.
+		return w.g.Abort(fmt.Errorf("a SendRecv's receive failed, and its send is too long to finish from a copy: %s", failure.Error()))
 	}
 	return w.g.Fail(failure)
 }
