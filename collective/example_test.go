@@ -277,3 +277,17 @@ func ExampleWithLabel() {
 	})
 	// Output: collective: allreduce #1: ranks disagree: rank 0 has 8 float32 sum labelled "encoder", rank 1 has 8 float32 sum labelled "decoder"
 }
+
+// Each rank passes a value to the next one round a ring.
+func ExampleSendRecv() {
+	onRanks(3, func(ctx context.Context, c *collective.Comm) error {
+		incoming, outgoing := []int{0}, []int{10 * c.Rank()}
+		next, previous := (c.Rank()+1)%c.Size(), (c.Rank()+c.Size()-1)%c.Size()
+		_, err := collective.SendRecv(ctx, c, incoming, outgoing, previous, next, 0)
+		if c.Rank() == 0 {
+			fmt.Println(incoming)
+		}
+		return err
+	})
+	// Output: [20]
+}
