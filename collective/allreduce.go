@@ -34,7 +34,7 @@ func AllReduceMany[T Number](ctx context.Context, c *Comm, bufs [][]T, op Op) er
 		if k.pieces.Overlaps() {
 			k.reject("two of the buffers overlap")
 		}
-		*k.dst, *k.src = k.pieces.Buffer(), k.pieces.Buffer()
+		*k.dst, *k.src, k.inPlace = k.pieces.Buffer(), k.pieces.Buffer(), true
 		if k.worthPacking() {
 			return k.foldPacked()
 		}

@@ -66,8 +66,17 @@ func (k *call) init(g *group.Group) {
 	loan := &g.Loans[g.Rank]
 	*k = call{
 		g: g, rank: g.Rank, size: g.Size, src: &loan.Src, dst: &loan.Dst,
-		inPtrs: make([]unsafe.Pointer, 0, g.Size), parts: make([]int, g.Size+1), routes: make([]route, g.Size),
+		parts: apart[int](g.Size + 1), routes: apart[route](g.Size),
+		ins: apart[buffer.Buffer](g.Size)[:0], outs: apart[buffer.Buffer](g.Size)[:0],
+		inPtrs: apart[unsafe.Pointer](g.Size)[:0], outPtrs: apart[unsafe.Pointer](g.Size)[:0],
 	}
+}
+
+// apart returns a slice on cache lines of its own. Short ones made for goroutine ranks
+// would otherwise lie side by side, and each rank's writes would stall the next.
+func apart[T any](n int) []T {
+	pad := 128/int(unsafe.Sizeof(*new(T))) + 1
+	return make([]T, pad+n+pad)[pad:][:n:n]
 }
 
 // do runs body as the next collective.

@@ -22,6 +22,7 @@ type Comm struct {
 	turn     atomic.Uint32
 	starting sync.Mutex           // lets goroutines call Start together
 	started  atomic.Pointer[Work] // the latest Start that no collective has waited for
+	_        [96]byte             // keeps goroutine ranks' turns off each other's cache lines
 }
 
 // The values of Comm.turn.

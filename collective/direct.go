@@ -24,7 +24,7 @@ func (k *call) lend() bool {
 	var ok bool
 	k.refs, ok = g.Job.Locate(k.refs[:0], k.src)
 	counts := layout.Refs{Src: int64(len(k.refs))}
-	if ok && k.supply.dst {
+	if ok && k.supply.dst && !k.inPlace {
 		k.refs, ok = g.Job.Locate(k.refs, k.dst)
 		counts.Dst = int64(len(k.refs)) - counts.Src
 	}
@@ -70,7 +70,9 @@ func (k *call) borrow() error {
 		if loan.Src, err = k.resolve(&k.lists[r][0], refs[:counts.Src]); err != nil {
 			return err
 		}
-		if loan.Dst, err = k.resolve(&k.lists[r][1], refs[counts.Src:][:counts.Dst]); err != nil {
+		if slot.Offer&layout.OfferInPlace != 0 {
+			loan.Dst = loan.Src
+		} else if loan.Dst, err = k.resolve(&k.lists[r][1], refs[counts.Src:][:counts.Dst]); err != nil {
 			return err
 		}
 	}

@@ -172,7 +172,8 @@ type Ref struct {
 	Off, Len   int64 // the part of it
 }
 
-// Refs counts the [Ref]s that follow it: those of src, then those of dst.
+// Refs counts the [Ref]s that follow it: those of src, then those of dst,
+// which an offer in place leaves out.
 type Refs struct {
 	Src, Dst int64
 	_        [16]byte
