@@ -50,7 +50,7 @@ func (k *call) combine(f combiner, off, n int) {
 func pointers(ptrs []unsafe.Pointer, operands []buffer.Buffer, off, n int) ([]unsafe.Pointer, int) {
 	ptrs = ptrs[:0]
 	for i := range operands {
-		run := operands[i].Run(off)
+		run := operands[i].Next(off)
 		ptrs, n = append(ptrs, buffer.Pointer(run)), min(n, len(run))
 	}
 	return ptrs, n

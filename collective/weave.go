@@ -56,7 +56,7 @@ func (k *call) weaveAll(transfers []transfer) {
 		k.copies = k.copies[:0]
 		for i := range transfers {
 			if t := &transfers[i]; off < t.n {
-				dst, src := t.dst.Run(off), t.src.Run(off)
+				dst, src := t.dst.Next(off), t.src.Next(off)
 				k.copies = append(k.copies, kernel.Copy{Dst: buffer.Pointer(dst), Src: buffer.Pointer(src)})
 				n = min(n, t.n-off, len(dst), len(src))
 			}

@@ -5,9 +5,10 @@ import "slices"
 
 // A Buffer is a view of a slice or of a [List]. The zero value is empty.
 type Buffer struct {
-	flat []byte
-	list *List
-	skip int // bytes of list that lie before the view
+	flat  []byte
+	list  *List
+	skip  int // bytes of list that lie before the view
+	piece int // of list, where Next last was
 }
 
 // Of returns a view of b.
@@ -40,7 +41,22 @@ func (b *Buffer) Run(off int) []byte {
 	if b.list == nil {
 		return b.flat[off:]
 	}
-	return b.list.run(b.skip + off)
+	return b.list.tail(b.list.find(b.skip+off), b.skip+off)
+}
+
+// Next is Run for a caller that walks forward through its own copy of a Buffer. It
+// finds the next piece without a search.
+func (b *Buffer) Next(off int) []byte {
+	if b.list == nil {
+		return b.flat[off:]
+	}
+	l, at := b.list, b.skip+off
+	if b.piece+1 < len(l.ends) && at == l.ends[b.piece] {
+		b.piece++
+	} else if b.piece >= len(l.ends) || at >= l.ends[b.piece] || at < l.ends[b.piece]-len(l.pieces[b.piece]) {
+		b.piece = l.find(at)
+	}
+	return l.tail(b.piece, at)
 }
 
 // Read fills dst from b, starting at off.
@@ -101,8 +117,11 @@ func (l *List) len() int {
 	return l.ends[len(l.ends)-1]
 }
 
-func (l *List) run(off int) []byte {
+// find returns the piece that holds the byte at off.
+func (l *List) find(off int) int {
 	i, _ := slices.BinarySearch(l.ends, off+1)
-	piece := l.pieces[i]
-	return piece[len(piece)-(l.ends[i]-off):]
+	return i
 }
+
+// tail returns piece i from that byte on.
+func (l *List) tail(i, off int) []byte { return l.pieces[i][len(l.pieces[i])-(l.ends[i]-off):] }

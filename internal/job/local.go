@@ -29,7 +29,7 @@ func Local(size int) ([]*Job, error) {
 // A Loan is the buffers of a rank's current call.
 type Loan struct {
 	Src, Dst buffer.Buffer
-	_        [48]byte // keeps neighbours off each other's cache lines
+	_        [32]byte // keeps neighbours off each other's cache lines
 }
 
 // Loans returns a Loan for each member of a group. Goroutine ranks all get the
