@@ -3,7 +3,7 @@ module github.com/huddle/huddle/mpi
 go 1.26.0
 
 require (
-	github.com/huddle/huddle v0.0.0-20261225064408-8e82127bb511
+	github.com/huddle/huddle v0.0.0-20261225071928-ebf072b2fdad
 	golang.org/x/sys v0.51.0
 )
 
