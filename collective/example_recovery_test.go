@@ -34,11 +34,13 @@ func ExampleComm_Shrink() {
 			return err
 		}
 		c, step, err := regroup(ctx, c, 40+c.Rank())
-		defer c.Close()
-		if err == nil && c.Rank() == 0 {
+		if err != nil {
+			return err
+		}
+		if c.Rank() == 0 {
 			fmt.Println("ranks", c.Origin(0), "and", c.Origin(1), "resume at step", step)
 		}
-		return err
+		return c.Close()
 	})
 	// Output: ranks 0 and 2 resume at step 40
 }
