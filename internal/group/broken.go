@@ -54,11 +54,7 @@ func (g *Group) Check(ctx context.Context) error {
 // Expire breaks the group because ctx or the timeout has ended a call.
 func (g *Group) Expire(ctx context.Context, f *fault.Fault) error {
 	late := errors.Is(f, context.DeadlineExceeded) && !slices.Contains(f.Ranks, g.Rank)
-	err := g.settle(ctx, &breach{own: f, peers: fault.Aborted(g.Rank, f.Text), late: late})
-	if g.Closed() {
-		return fault.Closed()
-	}
-	return err
+	return g.settle(ctx, &breach{own: f, peers: fault.Aborted(g.Rank, f.Text), late: late})
 }
 
 // Abort breaks the group on the caller's behalf.
@@ -85,9 +81,18 @@ type breach struct {
 	late       bool // own names the ranks that missed a deadline
 }
 
-// settle breaks the group with b, unless it is already broken, and fixes this
-// member's first error. b may be nil if the group is known to be broken.
+// settle is fix, except that a member that has closed the group is told just that.
+// Its peers may by now have broken the group because it left.
 func (g *Group) settle(ctx context.Context, b *breach) error {
+	if first := g.fix(ctx, b); !g.Closed() {
+		return first
+	}
+	return fault.Closed()
+}
+
+// fix breaks the group with b, unless it is already broken, and fixes this
+// member's first error. b may be nil if the group is known to be broken.
+func (g *Group) fix(ctx context.Context, b *breach) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if first := g.first.Load(); first != nil {
