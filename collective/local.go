@@ -61,9 +61,9 @@ func Run(ctx context.Context, size int, rank func(context.Context, *Comm) error)
 				if err != nil {
 					mu.Lock()
 					failed, errs[r] = append(failed, r), err
-					mu.Unlock()
 					c.abandon(err, crashed)
-					cancel(err)
+					cancel(err) // under the lock, or a peer that was just woken could come first
+					mu.Unlock()
 				}
 				c.Close()
 				c.g.Job.Exit() // for the Comms that it has split off and left open
