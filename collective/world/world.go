@@ -59,7 +59,7 @@ func (w *World) Transport() string { return "in-process" }
 // later ones, get [collective.ErrClosed]. Buffers stay valid. Close is harmless
 // twice or on nil.
 func (w *World) Close() error {
-	if w.check() != nil {
+	if w == nil || w.size == 0 {
 		return nil
 	}
 	w.mu.Lock()
