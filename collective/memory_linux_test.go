@@ -9,10 +9,11 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/internal/layout"
 	"github.com/huddle/huddle/internal/ranktest"
-	"golang.org/x/sys/unix"
 )
 
 func TestBuffersBesideGuardPages(t *testing.T) {

@@ -8,6 +8,39 @@ import (
 	"github.com/huddle/huddle/internal/layout"
 )
 
+// agreed reports whether the posted calls fit together. For most operations they
+// must be the same.
+func (k *call) agreed(same bool) bool {
+	switch k.sig.Kind {
+	case layout.Gather, layout.Scatter:
+		slots := k.g.Posted()
+		for r := range slots {
+			if k.essence(r) != k.essence(k.rank) {
+				return false
+			}
+		}
+		return true
+	case layout.AllToAllV:
+		return same && k.balanced()
+	}
+	return same
+}
+
+// essence returns a rank's posted call in a form that is equal on ranks that
+// agree. In a Gather or a Scatter, the count becomes how far that rank's part is
+// from the length that its root expects.
+func (k *call) essence(rank int) layout.Call {
+	slots := k.g.Posted()
+	c := slots[rank].Call
+	if root := int(c.Root); (c.Kind == layout.Gather || c.Kind == layout.Scatter) && root < k.size {
+		lo, hi := Shard(int(slots[root].Call.Count), rank, k.size)
+		if c.Count -= int64(hi - lo); rank == root {
+			c.Count = 0
+		}
+	}
+	return c
+}
+
 // refuse ends a call that the ranks disagree about. They all know it, so they can
 // take one more step to describe their calls to each other in words.
 func (k *call) refuse() error {

@@ -8,9 +8,10 @@ import (
 	"reflect"
 	"unsafe"
 
+	"github.com/x448/float16"
+
 	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/internal/race"
-	"github.com/x448/float16"
 )
 
 // The serial model works on bytes, so that one copy of it serves every type. An

@@ -15,11 +15,12 @@ import (
 	"testing"
 	"time"
 
+	"pgregory.net/rapid"
+
 	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/internal/layout"
 	"github.com/huddle/huddle/internal/ranktest"
 	"github.com/huddle/huddle/internal/tune"
-	"pgregory.net/rapid"
 )
 
 // An instruction is one step of a random program. It means something in a group

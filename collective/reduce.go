@@ -66,13 +66,3 @@ func (k *call) bindReduceScatter(dst, src slice, d division) {
 	k.checkPart("dst", dst, src)
 	k.bind(dst, src)
 }
-
-// Scan sets dst, on rank r, to the reduction of the src of ranks 0 to r, inclusive.
-// With [Mean] that is their sum divided by r+1.
-func Scan[T Number](ctx context.Context, c *Comm, dst, src []T, op Op) error {
-	return c.do(ctx, layout.Scan, elemOf[T](), func(k *call) error {
-		k.setOp(op)
-		k.bindAlike(sliceOf(dst), sliceOf(src))
-		return k.fold(nil)
-	})
-}

@@ -12,10 +12,11 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/x448/float16"
+
 	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/internal/ranktest"
 	"github.com/huddle/huddle/simd"
-	"github.com/x448/float16"
 )
 
 // inBothMemories calls f with n zero elements from make, and then from Alloc.
