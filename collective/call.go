@@ -90,8 +90,8 @@ func (c *Comm) do(ctx context.Context, kind layout.Kind, e *elem, body func(*cal
 	if err := c.awaitStarted(ctx, op); err != nil {
 		return err
 	}
-	// After a failure an earlier call may still be unwinding, so this comes
-	// before any use of c.call.
+	// This is the check before the opening step. After a failure an earlier call may
+	// still be unwinding, so it comes before any use of c.call.
 	if err := c.g.Check(ctx); err != nil {
 		return c.report(op, 0, err)
 	}

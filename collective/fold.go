@@ -12,7 +12,7 @@ import (
 // Every reduction divides src into a shard for each rank. The owner of a shard
 // combines it from all ranks in one pass, in rank order, and delivers the result.
 // So an element's value does not depend on who computes it, or in what chunk.
-// Inline there are no owners: each rank combines all that it needs for itself.
+// Inline or in one piece there are no owners: each rank combines all that it needs.
 
 // A delivery says who gets the results of a reduction.
 type delivery uint8
@@ -50,19 +50,16 @@ func (k *call) receives(rank, owner int) bool {
 // fold opens a reduction and carries it out, with f or else with the operator.
 func (k *call) fold(f combiner) error {
 	n, scattered := k.src.Len(), k.delivery() == toOwner
-	if n > k.g.Plan.Tiny && k.bad == nil {
+	if n > k.g.Plan.Inline && k.bad == nil {
 		k.shardByLines()
 	}
 	if err := k.open(supply{reach: n, byPart: true, replies: !scattered, dst: !scattered && k.dst.Len() > 0}); err != nil || n == 0 {
 		return err
 	}
-	if k.path == inline {
-		if k.foldInline(f); n > k.g.Plan.Tiny {
-			k.path, k.counters.StagedBytes = staged, int64(n) // in one piece
-		}
-		return nil
-	}
 	switch {
+	case k.path == inline || k.path == onePiece:
+		k.foldAlone(f)
+		return nil
 	case k.path == direct:
 		return k.withLoans(func() error { return k.foldDirect(f) })
 	case !k.sizeChunk():
@@ -96,7 +93,8 @@ func (k *call) dstOff(owner int) int {
 	return k.parts[owner] * k.elemSize
 }
 
-func (k *call) foldInline(f combiner) {
+// foldAlone combines all that this rank needs, from what came with the opening step.
+func (k *call) foldAlone(f combiner) {
 	slots, start := k.g.Posted(), 0
 	switch k.delivery() {
 	case toOwner:
@@ -104,8 +102,7 @@ func (k *call) foldInline(f combiner) {
 	case prefixes:
 		slots = slots[:k.rank+1]
 	}
-	tiny, dst, src := k.src.Len() <= k.g.Plan.Tiny, k.dst.Flat(), k.src.Flat()
-	if tiny && f == nil && dst != nil {
+	if dst, src := k.dst.Flat(), k.src.Flat(); k.path == inline && f == nil && dst != nil {
 		// This is the whole of a tiny call, so it is worth skipping the general form.
 		ins := k.inPtrs[:0]
 		for r := range slots {
@@ -123,7 +120,7 @@ func (k *call) foldInline(f combiner) {
 		from := buffer.Of(slots[r].Payload)
 		if r == k.rank {
 			from = *k.src
-		} else if !tiny {
+		} else if k.path == onePiece {
 			from = k.inbox(r, 0, true)
 		}
 		k.ins = append(k.ins, from.From(start))
@@ -132,6 +129,7 @@ func (k *call) foldInline(f combiner) {
 	k.combine(f, 0, k.dst.Len())
 }
 
+// foldDirect combines this rank's shard straight from and to the ranks' buffers.
 func (k *call) foldDirect(f combiner) error {
 	start, n := k.part(k.rank)
 	if n == 0 {

@@ -31,7 +31,7 @@ func AllReduceMany[T Number](ctx context.Context, c *Comm, bufs [][]T, op Op) er
 // more copies within the cache cost less than kernel calls for each.
 func (k *call) worthPacking() bool {
 	n, pieces, plan := k.src.Len(), k.pieces.Pieces(), &k.g.Plan
-	if k.bad != nil || k.lendsAnything() || len(pieces) < 2 || n <= plan.Tiny || n > min(plan.Packed, len(pieces)*packedPiece) {
+	if k.bad != nil || k.lendsAnything() || len(pieces) < 2 || n <= plan.Inline || n > min(plan.Packed, len(pieces)*packedPiece) {
 		return false
 	}
 	first := buffer.Of(pieces[0])

@@ -9,12 +9,14 @@ import (
 type path uint8
 
 const (
-	inline path = iota // with the opening step
-	staged             // through shared memory, in chunks
-	direct             // between the ranks' own buffers
+	inline   path = iota // in the opening step's slots
+	onePiece             // through shared memory, all with the opening step
+	staged               // through shared memory, in chunks
+	direct               // between the ranks' own buffers
 )
 
-var pathNames = [...]string{inline: "inline", staged: "staged", direct: "direct"}
+// pathNames is for Stats, to which one piece is just a short staging.
+var pathNames = [...]string{inline: "inline", onePiece: "staged", staged: "staged", direct: "direct"}
 
 // A supply says what the peers need from this rank's buffers.
 type supply struct {
@@ -38,12 +40,8 @@ func (k *call) open(s supply) error {
 	g := k.g
 	k.supply = s
 	k.counters.Bytes = int64(max(k.src.Len(), k.dst.Len()))
-	trace := &g.Me.Trace
-	trace.Calls[trace.Begun%uint64(len(trace.Calls))] = k.sig
+	g.Me.Trace.Record(k.sig)
 
-	if err := g.Check(k.ctx); err != nil {
-		return err
-	}
 	slot := g.NextSlot()
 	offer := layout.OfferInvalid
 	if k.bad == nil {
@@ -53,6 +51,7 @@ func (k *call) open(s supply) error {
 		offer |= layout.OfferInPlace
 	}
 	// Peers may be spinning on this cache line, so its stores come last and together.
+	// Unlike a later step, this one needs no check of the group: do has just made it.
 	k.counters.Steps++
 	slot.Offer, slot.Call = offer, k.sig
 	g.Post()
@@ -60,13 +59,7 @@ func (k *call) open(s supply) error {
 		return err
 	}
 
-	slots, same := g.Posted(), true
-	all, some := offer, offer
-	for r := range slots {
-		if h := slots[r].Header; r != k.rank {
-			all, some, same = all&h.Offer, some|h.Offer, same && h.Call == k.sig
-		}
-	}
+	all, some, same := k.tally(offer)
 	if some&layout.OfferLanes != 0 {
 		g.SwapLanes()
 	}
@@ -78,13 +71,29 @@ func (k *call) open(s supply) error {
 	case all&layout.OfferInline != 0:
 		k.path = inline
 		// The next call is probably like this one.
-		cpu.Claim(g.NextSlot().Lines(min(s.reach, g.Plan.Tiny)))
+		cpu.Claim(g.NextSlot().Lines(min(s.reach, g.Plan.Inline)))
+	case all&layout.OfferOnePiece != 0:
+		k.path = onePiece
+		cpu.Claim(g.NextSlot().Lines(0))
 	case all&layout.OfferDirect != 0:
 		k.path = direct
 	default:
 		k.path, k.primed = staged, all&layout.OfferStaged != 0
 	}
 	return nil
+}
+
+// tally returns what all the ranks have offered and what some have, and whether
+// their calls are the same.
+func (k *call) tally(own layout.Offer) (all, some layout.Offer, same bool) {
+	all, some, same = own, own, true
+	slots := k.g.Posted()
+	for r := range slots {
+		if h := slots[r].Header; r != k.rank {
+			all, some, same = all&h.Offer, some|h.Offer, same && h.Call == k.sig
+		}
+	}
+	return all, some, same
 }
 
 // offer makes src available before knowing what the peers will do. When they all
@@ -94,7 +103,7 @@ func (k *call) offer(slot *layout.Slot) layout.Offer {
 	switch {
 	case s.reach == 0 || n == 0 && !s.dst:
 		return layout.OfferNothing
-	case s.reach <= plan.Tiny:
+	case s.reach <= plan.Inline:
 		offer := layout.OfferInline
 		if s.uneven && k.lend() {
 			offer |= layout.OfferDirect
@@ -105,11 +114,12 @@ func (k *call) offer(slot *layout.Slot) layout.Offer {
 		return offer
 	case k.lend():
 		return layout.OfferDirect
-	case s.replies && s.reach <= plan.Inline:
+	case s.replies && s.reach <= plan.OnePiece:
 		// Publishing all of src, for every rank to reduce, saves the replies.
 		box := k.outbox(k.neighbour(), 0, true)
 		k.src.Read(box.Flat()[:n], 0)
-		return layout.OfferInline | k.lanesUsed(true)
+		k.counters.StagedBytes = int64(n)
+		return layout.OfferOnePiece | k.lanesUsed(true)
 	case k.sizeChunk():
 		k.stage(0, 0)
 		k.weave(nil)

@@ -43,7 +43,7 @@ type length struct {
 	Plus      int
 }
 
-var thresholds = []string{"chunk", "inline", "tiny", "line", "common", "stride", "scratch", "whole message", "none"}
+var thresholds = []string{"chunk", "one piece", "inline", "line", "common", "stride", "scratch", "whole message", "none"}
 
 // sizesFor returns the thresholds that a group will use, if all CPUs are usable.
 func sizesFor(jobSize, size int) tune.Plan {
@@ -57,7 +57,7 @@ func sizesFor(jobSize, size int) tune.Plan {
 func (l length) count(tr *trial, plan *tune.Plan) int {
 	size := plan.Shape.Size
 	n := map[string]int{
-		"chunk": plan.Chunk, "inline": plan.Inline, "tiny": plan.Tiny, "line": 64, "common": plan.Common,
+		"chunk": plan.Chunk, "one piece": plan.OnePiece, "inline": plan.Inline, "line": 64, "common": plan.Common,
 		"stride": plan.Stride, "scratch": 8 << 10, "whole message": plan.Ring / 4,
 	}[l.Threshold] * l.Halves / 2
 	if l.PerRank {

@@ -25,17 +25,17 @@ func (k *call) plan(dst, src buffer.Buffer, n int) {
 // and then makes the transfers, in order.
 func (k *call) weave(f combiner) {
 	// With many ranks, the operands alone are as many streams as a CPU can follow.
-	apart := !k.g.Plan.Weave
-	if k.folding > 0 && (apart || f != nil || k.delivery() == prefixes) {
+	together := k.g.Plan.Weave
+	if k.folding > 0 && (!together || f != nil || k.delivery() == prefixes) {
 		k.combine(f, 0, k.folding)
 		k.folding = 0
 	}
-	if apart {
+	if together {
+		k.weaveAll(k.transfers)
+	} else {
 		for i := range k.transfers {
 			k.weaveAll(k.transfers[i : i+1])
 		}
-	} else {
-		k.weaveAll(k.transfers)
 	}
 	clear(k.transfers)
 	clear(k.copies[:cap(k.copies)])

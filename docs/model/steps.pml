@@ -20,13 +20,13 @@
 #define BOARDS 2
 #define FIRST  253 /* the step counter wraps, at 256, during the run */
 
-#define INLINE  1 /* layout.Offer */
-#define DIRECT  2
-#define STAGED  4
-#define LANES   8
-#define INVALID 16
-#define NOTHING (INLINE | DIRECT | STAGED)
-#define WHOLE   32 /* src is in the outbox, not the payload; the code tells by its length */
+#define INLINE    1 /* layout.Offer */
+#define ONE_PIECE 2
+#define DIRECT    4
+#define STAGED    8
+#define LANES     16
+#define INVALID   32
+#define NOTHING   (INLINE | DIRECT | STAGED)
 
 mtype = {
 	Spread,    /* one way, the same for all: Broadcast, AllGather, Gather */
@@ -101,7 +101,7 @@ inline makeOffer() {
 	:: mine = INLINE; NEXT_SLOT.payload = SRC
 	:: !REPLIES -> mine = INLINE | DIRECT; NEXT_SLOT.payload = SRC; NEXT_BOARD = REFS
 	:: mine = DIRECT; NEXT_BOARD = REFS
-	:: REPLIES -> mine = INLINE | WHOLE | LANES_USED(true); d_step { PEERS(PUT(0, true, SRC)) }
+	:: REPLIES -> mine = ONE_PIECE | LANES_USED(true); d_step { PEERS(PUT(0, true, SRC)) }
 	:: kind[call] == Mismatch && N > 2 -> mine = STAGED; NEXT_BOARD = DATA(0)
 	:: kind[call] == Mismatch -> mine = INVALID
 	fi
@@ -158,7 +158,7 @@ inline pipeline() {
 /* What follows the opening step. */
 inline choosePath() {
 	d_step {
-		all = NOTHING;
+		all = NOTHING | ONE_PIECE;
 		EACH(
 			assert(POSTED(r).call == SIGNATURE);
 			all = all & POSTED(r).offer;
@@ -170,12 +170,10 @@ inline choosePath() {
 	if
 	:: kind[call] == Mismatch -> NEXT_SLOT.payload = DETAILS; phase = Describing
 	:: kind[call] != Mismatch && all & INLINE ->
-		d_step {
-			PEERS(if
-				:: POSTED(r).offer & WHOLE -> GET(0, true, SRC)
-				:: else -> assert(!GIVES(r) || POSTED(r).payload == SRC)
-			fi)
-		}
+		d_step { PEERS(assert(!GIVES(r) || POSTED(r).payload == SRC)) }
+		phase = Idle
+	:: kind[call] != Mismatch && all & ONE_PIECE ->
+		d_step { PEERS(GET(0, true, SRC)) }
 		phase = Idle
 	:: kind[call] != Mismatch && (all & (INLINE | DIRECT)) == DIRECT ->
 		d_step { PEERS(assert(!GIVES(r) || POSTED_BOARD(r) == REFS)) }

@@ -105,12 +105,12 @@ type tripwire struct {
 	f    func()
 }
 
-// A collective looks on entry, before it posts each step, between strides of the
-// direct path, and before each sleep.
+// A collective looks once before it posts each step, between strides of the direct
+// path, and before each sleep.
 const (
-	beforeOpening = 2
-	afterOpening  = 3
-	midway        = 4 // of a staged or direct call: still before its last step
+	beforeOpening = 1
+	afterOpening  = 2
+	midway        = 3 // of a staged or direct call: still before its last step
 
 	inShrink  = 1 // a Shrink has announced its arrival
 	inMessage = 2 // a message call has had to wait

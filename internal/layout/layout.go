@@ -19,7 +19,7 @@ const (
 	// Magic marks a Job and a Group as initialised.
 	Magic = 0x6c646468 // "hddl"
 	// Version is the version of this format and of the protocol that runs on it.
-	Version = 1
+	Version = 2
 	// FilePrefix, followed by the job's name, is the name of its memfd.
 	FilePrefix = "huddle:"
 	// MaxRanks is the size of the largest job.
@@ -133,6 +133,9 @@ type Trace struct {
 	_         [60]byte
 }
 
+// Record notes the call that has just begun.
+func (t *Trace) Record(c Call) { t.Calls[t.Begun%uint64(len(t.Calls))] = c }
+
 // Header is the start of a slot. A member's two slots take turns, by the parity
 // of the step. The inline payload follows in the same cache line.
 type Header struct {
@@ -154,12 +157,13 @@ type Offer uint32
 
 // The bits of an Offer.
 const (
-	OfferInline  Offer = 1 << iota // all of it is published
-	OfferDirect                    // peers can reach the buffers themselves
-	OfferStaged                    // the first chunk is staged
-	OfferLanes                     // it has put something in its lanes, so they must change hands
-	OfferInPlace                   // dst is src
-	OfferInvalid                   // an argument is bad, and nothing is on offer
+	OfferInline   Offer = 1 << iota // all of it is in the slot
+	OfferOnePiece                   // all of it is staged, for every rank to reduce
+	OfferDirect                     // peers can reach the buffers themselves
+	OfferStaged                     // the first chunk is staged
+	OfferLanes                      // it has put something in its lanes, so they must change hands
+	OfferInPlace                    // dst is src
+	OfferInvalid                    // an argument is bad, and nothing is on offer
 
 	// OfferNothing says that the member has no data to give, so any path will do.
 	OfferNothing = OfferInline | OfferDirect | OfferStaged

@@ -20,9 +20,9 @@ const (
 	// lanes hold whole elements for a caller's function.
 	minRoom = 64 << 10
 	// Up to this size a copy is cheaper than the direct path's second step.
-	tiny      = 512
-	maxInline = 64 << 10
-	maxCache  = 1 << 30
+	maxInline   = 512
+	maxOnePiece = 64 << 10
+	maxCache    = 1 << 30
 )
 
 // FirstStep is where the step counters of new jobs start. Tests move it.
@@ -36,7 +36,7 @@ func Read(cpus int) (layout.Tuning, error) {
 	if err := override(&t.Chunk, "HUDDLE_CHUNK", 1, maxLanes); err != nil {
 		return t, err
 	}
-	return t, override(&t.Inline, "HUDDLE_INLINE", 0, maxInline)
+	return t, override(&t.Inline, "HUDDLE_INLINE", 0, maxOnePiece)
 }
 
 func override(value *int64, name string, lo, hi int64) error {
@@ -60,14 +60,14 @@ type Plan struct {
 	Shape layout.Shape
 	Crowd int // the job's ranks for each of its CPUs, rounded up
 
-	Tiny   int  // up to this, any buffer goes inline
-	Inline int  // up to this, so does a reduction that would otherwise be staged
-	Chunk  int  // staged for each peer in one step
-	Common int  // staged in one step when every peer gets the same bytes
-	Weave  bool // do the work between two steps all at once, not stream by stream
-	Packed int  // up to this, many short buffers may be copied into one
-	Stride int  // done on the direct path between looks for a failure
-	Ring   int  // the capacity of a link
+	Inline   int  // up to this, any buffer goes inline
+	OnePiece int  // up to this, a reduction that must be staged goes in one piece
+	Chunk    int  // staged for each peer in one step
+	Common   int  // staged in one step when every peer gets the same bytes
+	Weave    bool // do the work between two steps all at once, not stream by stream
+	Packed   int  // up to this, many short buffers may be copied into one
+	Stride   int  // done on the direct path between looks for a failure
+	Ring     int  // the capacity of a link
 }
 
 // For returns the plan for a group of size members in job. Every value is in
@@ -78,12 +78,12 @@ func For(job *layout.Job, size int, staging bool) Plan {
 	peers := max(size-1, 1)
 	p := Plan{Crowd: int((min(max(job.Size, 1), layout.MaxRanks)-1)/max(t.CPUs, 1)) + 1}
 
-	// Inline, each rank reads every rank's data, which should fit in L1 easily.
-	p.Inline = min(max(l1/2/size, tiny), maxInline)
+	// In one piece, each rank reads every rank's data, which should fit in L1 easily.
+	p.OnePiece = min(max(l1/2/size, maxInline), maxOnePiece)
 	if t.Inline >= 0 {
-		p.Inline = int(min(t.Inline, maxInline))
+		p.OnePiece = int(min(t.Inline, maxOnePiece))
 	}
-	p.Tiny = min(p.Inline, tiny)
+	p.Inline = min(p.OnePiece, maxInline)
 
 	// The lanes that a rank works on should stay in its L2, beside the buffers that
 	// stream through it. In a crowded job each step costs every rank a context

@@ -23,7 +23,7 @@ func TestEveryPlanKeepsTheLimits(t *testing.T) {
 			s := p.Shape
 			if s.Len()/size > 4<<20 || s.Lane%line != 0 || s.Board%line != 0 ||
 				p.Chunk < 1 || p.Chunk > s.Lane || p.Common < 1 || p.Common > s.Board || size > 2 && s.Lane > s.Board ||
-				p.Tiny > min(p.Inline, layout.PayloadSize) || p.Inline > s.Board || size == 2 && p.Inline > s.Lane ||
+				p.Inline > min(p.OnePiece, layout.PayloadSize) || p.OnePiece > s.Board || size == 2 && p.OnePiece > s.Lane ||
 				p.Stride < 1 || p.Ring < 16<<10 {
 				t.Fatalf("%+v gives %+v, with %d bytes a rank", tuning, p, s.Len()/size)
 			}
@@ -35,7 +35,7 @@ func TestOverrides(t *testing.T) {
 	t.Setenv("HUDDLE_CHUNK", "8k")
 	t.Setenv("HUDDLE_INLINE", "0")
 	tuning, err := Read(2)
-	if p := For(&layout.Job{Size: 2, Tuning: tuning}, 2, true); err != nil || p.Chunk != 8<<10 || p.Inline != 0 {
+	if p := For(&layout.Job{Size: 2, Tuning: tuning}, 2, true); err != nil || p.Chunk != 8<<10 || p.OnePiece != 0 {
 		t.Fatalf("got %+v, %v", p, err)
 	}
 	for _, bad := range []string{"0", "1G", "much"} {
