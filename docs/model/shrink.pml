@@ -44,7 +44,7 @@ bool kept[N] /* its Shrink succeeded */
 #define BUSY         (busy && !gone[WRITER])
 #define IN_CALL(r)   (!CHILD || (r) >= N - 2)
 #define EXPOSED(r)   (IN_CALL(r) && kept[r])
-#define HOLDS_UP(r)  (GONE(r) -> !CHILD && (r) == WRITER && BUSY : shrink[r] == 0)
+#define HOLDS_UP(r)  (!GONE(r) && shrink[r] == 0)
 #define OBJECTS(r)   ((r) < me && !GONE(r) || HOLDS_UP(r))
 #define MEMBER(r)    (GONE(r) -> 0 : 1 << (r))
 #define ACCOUNTED(r) (!IN(next, r) || kept[r] || vacated[r] || gone[r])

@@ -81,18 +81,18 @@ type breach struct {
 	late       bool // own names the ranks that missed a deadline
 }
 
-// settle is fix, except that a member that has closed the group is told just that.
+// settle is firstError, except that a member that has closed the group is told just that.
 // Its peers may by now have broken the group because it left.
 func (g *Group) settle(ctx context.Context, b *breach) error {
-	if first := g.fix(ctx, b); !g.Closed() {
+	if first := g.firstError(ctx, b); !g.Closed() {
 		return first
 	}
 	return fault.Closed()
 }
 
-// fix breaks the group with b, unless it is already broken, and fixes this
-// member's first error. b may be nil if the group is known to be broken.
-func (g *Group) fix(ctx context.Context, b *breach) error {
+// firstError breaks the group with b, unless it is already broken, and returns what
+// this member reports from then on. b may be nil if the group is known to be broken.
+func (g *Group) firstError(ctx context.Context, b *breach) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if first := g.first.Load(); first != nil {

@@ -78,12 +78,10 @@ func (g *Group) arrive() (absent []int) {
 	})
 }
 
-// holdsUpShrink reports whether a member has neither arrived nor left for good.
+// holdsUpShrink reports whether a member has neither arrived nor gone. One that has
+// closed g but is still busy holds up the others' arrival instead.
 func (g *Group) holdsUpShrink(member int) bool {
-	if g.Gone(member) {
-		return g.busy(member)
-	}
-	return g.Members[member].Shrink.Load() == 0
+	return !g.Gone(member) && g.Members[member].Shrink.Load() == 0
 }
 
 func (g *Group) survivors() []int { return g.Where(func(member int) bool { return !g.Gone(member) }) }
