@@ -5,6 +5,7 @@ import (
 
 	"github.com/huddle/huddle/internal/buffer"
 	"github.com/huddle/huddle/internal/fault"
+	"github.com/huddle/huddle/internal/job"
 	"github.com/huddle/huddle/internal/layout"
 )
 
@@ -32,7 +33,7 @@ func (k *call) lend() bool {
 		return false
 	}
 	published, room := layout.RefsIn(g.NextBoard())
-	if len(k.refs) > len(room) {
+	if len(k.refs) > len(room) || !job.Mappable(k.refs, k.size-1) {
 		return false
 	}
 	// Buffers are usually reused, and then the peers have all this in their caches.
@@ -106,6 +107,7 @@ func (k *call) withLoans(work func() error) error {
 		}
 	}
 	g.SetBusy(false)
+	g.Views.Trim(g.Job)
 	if err != nil {
 		return err
 	}

@@ -116,3 +116,42 @@ func TestFreeAndCloseGiveMemoryBack(t *testing.T) {
 		return err
 	})
 }
+
+// Each Alloc of a peer's takes a mapping, and by default a process may have 65,530.
+func TestPeersAllocsDoNotUseUpTheMappings(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it makes hundreds of thousands of system calls")
+	}
+	// reduce sums that many Allocs of each rank's in each of that many Comms.
+	reduce := func(allocs, comms int, path string) ranktest.Func {
+		return func(ctx context.Context, c *collective.Comm) (err error) {
+			bufs := make([][]int32, allocs)
+			for i := range bufs {
+				if bufs[i], err = collective.Alloc[int32](c, 1); err != nil {
+					return err
+				}
+			}
+			for range comms {
+				part, err := c.Split(ctx, 0, 0)
+				if err != nil {
+					return err
+				}
+				defer part.Close()
+				for i, buf := range bufs {
+					buf[0] = int32(i)
+				}
+				if err := collective.AllReduceMany(ctx, part, bufs, collective.Sum); err != nil {
+					return err
+				}
+				for i, buf := range bufs {
+					if buf[0] != int32(i*c.Size()) || part.Stats().Path != path {
+						return fmt.Errorf("element %d is %d by the %s path, want %d by the %s", i, buf[0], part.Stats().Path, i*c.Size(), path)
+					}
+				}
+			}
+			return nil
+		}
+	}
+	t.Run("in one call", func(t *testing.T) { ranktest.Processes(t, 10, reduce(2000, 1, "staged")) })
+	t.Run("in many Comms", func(t *testing.T) { ranktest.Processes(t, 2, reduce(2000, 34, "direct")) })
+}

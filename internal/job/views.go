@@ -1,16 +1,37 @@
 package job
 
 import (
+	"sync/atomic"
+
 	"github.com/huddle/huddle/internal/fault"
 	"github.com/huddle/huddle/internal/layout"
 )
 
 const (
-	// Linux allows a process about 65,000 mappings.
+	// Linux allows a process about 65,000 mappings. Peers' allocations may take this
+	// many in one call, and as many again may be kept between calls.
 	maxViews = 16 << 10
 	// A mapping counts as at least this many bytes when deciding to sweep.
 	viewWeight = 1 << 20
 )
+
+// viewCount is the number of mappings in all the Views of this process.
+var viewCount atomic.Int64
+
+// Mappable reports whether a rank could map the allocations of refs for each of that
+// many peers.
+func Mappable(refs []layout.Ref, peers int) bool {
+	if len(refs)*peers <= maxViews {
+		return true
+	}
+	bases := 1 // at most, if the refs go back and forth between them
+	for i := 1; i < len(refs); i++ {
+		if refs[i].Base != refs[i-1].Base {
+			bases++
+		}
+	}
+	return bases*peers <= maxViews
+}
 
 // Views holds mappings of peers' allocations, for one goroutine at a time.
 type Views struct {
@@ -19,7 +40,7 @@ type Views struct {
 	sweepAt int
 }
 
-// Resolve returns the bytes that a peer's ref names, valid until the next Sweep.
+// Resolve returns the bytes that a peer's ref names, valid until the next Sweep or Trim.
 func (v *Views) Resolve(j *Job, ref layout.Ref) ([]byte, error) {
 	mem, ok := v.byBase[ref.Base]
 	if !ok {
@@ -31,6 +52,7 @@ func (v *Views) Resolve(j *Job, ref layout.Ref) ([]byte, error) {
 			v.byBase = map[int64][]byte{}
 		}
 		v.byBase[ref.Base] = mem
+		viewCount.Add(1)
 		v.weight += max(len(mem), viewWeight)
 	}
 	if ref.Off < 0 || ref.Len < 0 || ref.Len > int64(len(mem))-ref.Off {
@@ -42,9 +64,6 @@ func (v *Views) Resolve(j *Job, ref layout.Ref) ([]byte, error) {
 // Sweep unmaps the allocations that peers have freed, whenever the mappings have
 // doubled since it last did. Unmapping a live one by mistake only costs time.
 func (v *Views) Sweep(j *Job) {
-	if len(v.byBase) > maxViews {
-		v.Close(j)
-	}
 	if v.weight <= v.sweepAt {
 		return
 	}
@@ -52,14 +71,23 @@ func (v *Views) Sweep(j *Job) {
 		if !resident(mem) {
 			v.weight -= max(len(mem), viewWeight)
 			delete(v.byBase, base)
+			viewCount.Add(-1)
 			j.Unmap(mem)
 		}
 	}
 	v.sweepAt = 2 * v.weight
 }
 
+// Trim follows a call, and unmaps everything if the process has too much mapped.
+func (v *Views) Trim(j *Job) {
+	if viewCount.Load() > maxViews {
+		v.Close(j)
+	}
+}
+
 // Close unmaps everything.
 func (v *Views) Close(j *Job) {
+	viewCount.Add(-int64(len(v.byBase)))
 	for _, mem := range v.byBase {
 		j.Unmap(mem)
 	}
