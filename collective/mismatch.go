@@ -86,7 +86,7 @@ func (k *call) blame() (blamed []int, oneKind bool) {
 // describe returns this rank's call in words that follow "rank 0 has".
 func (k *call) describe(oneKind bool) string {
 	if k.bad != nil {
-		return "an " + k.bad.Error()
+		return fmt.Sprintf("an %v (%s)", ErrInvalid, strings.TrimPrefix(k.bad.Error(), ErrInvalid.Error()+": "))
 	}
 	text := k.sig.String()
 	if oneKind {

@@ -21,7 +21,7 @@ type departure struct {
 	differ  func(*trial)    // makes the odd rank's call another valid one
 	spoil   func(*operands) // makes it invalid
 	invalid bool
-	texts   []string // in the error of every rank that has ErrMismatch
+	texts   []string // in every rank's error
 }
 
 func anyOperation(operation) bool { return true }
@@ -114,12 +114,14 @@ func (d *departure) try(ctx context.Context, c *collective.Comm, tr trial) error
 	if c.Rank() == odd && d.spoil != nil {
 		d.spoil(&s.operands)
 	}
-	kind := collective.ErrMismatch
-	if c.Rank() == odd && (d.invalid || d.spoil != nil) {
+	kind, texts := collective.ErrMismatch, d.texts
+	if bad := d.invalid || d.spoil != nil; bad && c.Rank() == odd {
 		kind = collective.ErrInvalid
+	} else if bad {
+		texts = slices.Concat(texts, []string{fmt.Sprintf("rank %d has an invalid argument (", odd)})
 	}
 	calls := c.Stats().Total.Calls
-	err := errors.Join(s.explain(expectError(s.call(ctx), kind, []int{odd}, d.texts...)), s.check(true))
+	err := errors.Join(s.explain(expectError(s.call(ctx), kind, []int{odd}, texts...)), s.check(true))
 	if err == nil && c.Stats().Total.Calls != calls {
 		err = errors.New("a refused call was counted")
 	}
