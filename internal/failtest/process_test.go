@@ -172,7 +172,8 @@ func newCgroup(t *testing.T, controller, file string, limit int) option {
 		must(t, os.WriteFile(filepath.Join(dir, file), []byte(strconv.Itoa(limit)), 0))
 		return env(cgroupVar + "=" + dir)
 	}
-	unprivileged(t, "make a cgroup", fmt.Errorf("there is no version 1 %s controller", controller))
+	// No privilege would help. The tests of internal/host read version 2's files.
+	t.Skipf("this machine has no version 1 %s controller", controller)
 	return nil
 }
 
