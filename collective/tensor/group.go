@@ -3,6 +3,7 @@ package tensor
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -41,8 +42,9 @@ type member struct {
 	edges  atomic.Uint64 // counts the starts and ends of collectives, so is odd during one
 
 	ending sync.Once
-	ended  chan struct{} // closed once this rank has aborted or closed the group
+	ended  chan struct{} // closed once the group is known to be broken or closed
 	why    error         // set before that
+	closed atomic.Bool   // outranks why
 }
 
 // NewGroup returns a Group on b, which must not be nil. The Group takes b over:
@@ -123,6 +125,7 @@ func (g *Group) Close() error {
 	if g == nil {
 		return nil
 	}
+	g.closed.Store(true)
 	defer g.end(errClosed)
 	return g.b.Close()
 }
@@ -132,6 +135,20 @@ func (m *member) end(why error) {
 		m.why = why
 		close(m.ended)
 	})
+}
+
+// endIfBroken ends the group if err, from a call that was not refused and needs
+// either all ranks or no peer, says that the backend is broken or closed. Calls that
+// never reach the backend then blame the same ranks as those that do.
+func (m *member) endIfBroken(err error) bool {
+	if !errors.Is(err, collective.ErrAborted) && !errors.Is(err, collective.ErrPeerLost) && !errors.Is(err, collective.ErrClosed) {
+		return false
+	}
+	if e, ok := errors.AsType[*collective.Error](err); ok {
+		err = fault.New(e.Err, slices.Clone(e.Ranks), "%v", e.Err)
+	}
+	m.end(err)
+	return true
 }
 
 // do hands c to the backend, with the context's label moved into it.
@@ -154,9 +171,13 @@ func (g *Group) inTurn(ctx context.Context, op string, calls func() error) error
 	g.edges.Add(1)
 	defer g.edges.Add(1)
 	err := calls()
-	if err != nil && fault.Refused(err) {
+	if err == nil {
+		return nil
+	}
+	if fault.Refused(err) {
 		return fault.RefusalIn(g.member, err)
 	}
+	g.endIfBroken(err)
 	return err
 }
 

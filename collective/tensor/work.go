@@ -25,8 +25,8 @@ type lenderKey struct{ g *Group }
 // If f panics or fails, g is aborted, because its next call would otherwise be
 // paired with its peers' previous one. The exception is the
 // [collective.ErrMismatch] or [collective.ErrInvalid] of a collective, which every
-// rank gets. If ctx ends, or this rank aborts or closes g, before f's turn, f does
-// not run.
+// rank gets. If ctx ends, g is closed or this rank finds it broken before f's turn, f
+// does not run.
 func (g *Group) Start(ctx context.Context, f func(context.Context, *Group) error) *Work {
 	w := task.New()
 	if err := g.enqueue(ctx, w, f); err != nil {
@@ -133,14 +133,10 @@ func (g *Group) watch(ctx context.Context, w *task.Result, tag int) {
 	}()
 	edges := g.edges.Load()
 	_, err := g.b.Recv(ctx, Tensor{DType: Int64}, g.Rank(), tag)
-	switch {
-	case fault.Expiry(ctx) != nil:
-	case errors.Is(err, collective.ErrAborted), errors.Is(err, collective.ErrPeerLost), errors.Is(err, collective.ErrClosed):
-		if e, ok := errors.AsType[*collective.Error](err); ok {
-			err = fault.New(e.Err, e.Ranks, "%v", e.Err)
-		}
-		g.end(err)
-	case errors.Is(err, context.DeadlineExceeded) && edges%2 == 0 && edges == g.edges.Load():
+	if fault.Expiry(ctx) != nil || g.endIfBroken(err) {
+		return
+	}
+	if errors.Is(err, context.DeadlineExceeded) && edges%2 == 0 && edges == g.edges.Load() {
 		late := fault.Cancelled(ctx, context.DeadlineExceeded, []int{g.Rank()}, "an earlier Start has not finished")
 		g.b.Abort(late)
 		g.end(late)
@@ -150,6 +146,9 @@ func (g *Group) watch(ctx context.Context, w *task.Result, tag int) {
 // interruption returns an error once ctx or the group has ended, because earlier
 // work may then still be running.
 func (g *Group) interruption(ctx context.Context, op string) error {
+	if g.closed.Load() {
+		return &collective.Error{Op: op, Err: errClosed}
+	}
 	if ctx.Err() != nil {
 		err := &collective.Error{Op: op, Err: fmt.Errorf("%w before the call's turn came", ctx.Err())}
 		g.Abort(err)

@@ -225,3 +225,45 @@ func TestBusyCommIsNoRefusal(t *testing.T) {
 		return err
 	})
 }
+
+// behindAStart returns the errors of a Start and of a collective that both wait for
+// one whose allreduce fails.
+func (r rank) behindAStart() []error {
+	r.Start(r.ctx, summing(ramp[int64](1, 3)))
+	queued := r.Start(r.ctx, func(context.Context, *tensor.Group) error { return nil })
+	return []error{r.Barrier(r.ctx), queued.Wait()}
+}
+
+func TestCallsBehindAStartBlameTheSameRank(t *testing.T) {
+	each(t, func(r rank) {
+		for _, kind := range []error{collective.ErrPeerLost, collective.ErrAborted} {
+			g, err := r.Dup(r.ctx)
+			r.ok(err)
+			switch {
+			case r.Rank() != 1:
+				for _, err := range (rank{g, t, r.ctx}).behindAStart() {
+					if e, ok := errors.AsType[*collective.Error](err); !ok || !errors.Is(err, kind) || !slices.Equal(e.Ranks, []int{1}) {
+						t.Errorf("rank %d: got %#v (%v), want %q from rank 1", r.Rank(), e, err, kind)
+					}
+				}
+			case errors.Is(kind, collective.ErrAborted):
+				g.Abort(nil)
+			default:
+				r.ok(g.Close())
+			}
+			r.ok(errors.Join(r.Barrier(r.ctx), g.Close()))
+		}
+	})
+}
+
+func TestCloseOutranksAnEarlierAbort(t *testing.T) {
+	ranktest.Goroutines(t, 1, func(ctx context.Context, c *collective.Comm) error {
+		r := rank{tensor.NewGroup(tensor.Shared(c)), t, ctx}
+		r.Abort(nil)
+		r.ok(r.Close())
+		for _, err := range r.behindAStart() {
+			r.fails(err, collective.ErrClosed)
+		}
+		return nil
+	})
+}
