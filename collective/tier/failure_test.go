@@ -208,3 +208,35 @@ func TestTimeoutComesFromTheEnvironment(t *testing.T) {
 		return blames(err, collective.ErrInvalid, []int{0}, "HUDDLE_TIMEOUT")
 	})
 }
+
+// Rank 1 stalls in the new group, where nothing that happens to the old one shows.
+func TestSplitEndsWithItsParent(t *testing.T) {
+	for kind, stop := range map[error]func(*backend){
+		collective.ErrClosed:  func(b *backend) { b.Close() },
+		collective.ErrAborted: func(b *backend) { b.Abort(nil) },
+	} {
+		stalled, returned := make(chan struct{}), make(chan struct{})
+		onHosts(t, "ab", nil, func(ctx context.Context, b *backend, _ func() error) error {
+			if b.rank == 1 {
+				b.net.Backend = hooked{b.net.Backend, func(context.Context, tensor.Backend, tensor.Call) error {
+					close(stalled)
+					<-returned
+					return errors.New("too late")
+				}}
+				_, _ = b.Split(ctx, 0, 0) // The hook fails it.
+				return nil
+			}
+			defer close(returned)
+			go func() {
+				<-stalled
+				stop(b)
+			}()
+			ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
+			defer cancel()
+			if _, err := b.Split(ctx, 0, 0); !errors.Is(err, kind) || ctx.Err() != nil {
+				return errors.Join(fmt.Errorf("want %w before the deadline", kind), err, ctx.Err())
+			}
+			return nil
+		})
+	}
+}

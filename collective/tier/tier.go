@@ -118,7 +118,11 @@ func (b *backend) Split(ctx context.Context, color, key int) (child tensor.Backe
 		if net == nil {
 			return nil
 		}
-		if child, err = New(ctx, net, b.name); err != nil {
+		// The new group's links do not hear of this one's end.
+		making, cancel := context.WithCancelCause(ctx)
+		defer cancel(nil)
+		defer context.AfterFunc(b.life, func() { cancel(b.firstFault()) })()
+		if child, err = New(making, net, b.name); err != nil {
 			return b.giveUp(ctx, "making the new group, whose own rank numbers follow", err)
 		}
 		return nil
