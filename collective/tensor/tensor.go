@@ -23,7 +23,6 @@ import (
 	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/internal/buffer"
 	"github.com/huddle/huddle/internal/kernel"
-	"github.com/huddle/huddle/simd"
 )
 
 type (
@@ -36,10 +35,6 @@ type (
 	// Work is a function that runs in the background: see [Group.Start].
 	Work = collective.Work
 )
-
-// ParseOp returns the operator with a name such as "sum", "mean", "avg" or "max",
-// in any letter case.
-func ParseOp(name string) (Op, error) { return simd.ParseOp(name) }
 
 // A DType is an element type. The zero DType is invalid, and the set may grow.
 type DType uint8

@@ -38,14 +38,6 @@ func TestOfAndAs(t *testing.T) {
 	}
 }
 
-func TestParseOp(t *testing.T) {
-	for text, want := range map[string]tensor.Op{"sum": collective.Sum, "Mean": collective.Mean, "AVG": collective.Mean, "median": 0} {
-		if op, err := tensor.ParseOp(text); op != want || (err == nil) != (want != 0) {
-			t.Errorf("%q gave %v, %v", text, op, err)
-		}
-	}
-}
-
 // TestAnyCall checks that no call panics, and that the core takes exactly those
 // that pass Check.
 func TestAnyCall(t *testing.T) {
