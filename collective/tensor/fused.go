@@ -32,6 +32,12 @@ const (
 	aloneFrom  = 1 << 16 // the size of a tensor that is not worth packing for one
 )
 
+// A typeSet has a bit for each DType in it.
+type typeSet uint64
+
+func (s typeSet) first() DType  { return DType(bits.TrailingZeros64(uint64(s))) }
+func (s typeSet) rest() typeSet { return s & (s - 1) }
+
 // AllReduce replaces each tensor, on every rank, with the reduction of all ranks'.
 // The tensors may differ in type and must not overlap. Those of one type travel in
 // one collective, which on the [Shared] backend reads and writes them where they lie.
@@ -52,10 +58,8 @@ func (g *Group) AllReduce(ctx context.Context, op Op, ts ...Tensor) error {
 		if err != nil {
 			return g.do(ctx, Call{Kind: AllReduce, Invalid: err})
 		}
-		for d := Int8; d <= Float64 && err == nil; d++ {
-			if types&(1<<d) != 0 {
-				err = g.allReduceType(ctx, d, op, ts)
-			}
+		for ; types != 0 && err == nil; types = types.rest() {
+			err = g.allReduceType(ctx, types.first(), op, ts)
 		}
 		return err
 	})
@@ -126,9 +130,8 @@ func (f *fusion) takeBatch(ts []Tensor) []Tensor {
 }
 
 // describe checks the tensors, and sets f.label to their types and shapes: in
-// words as far as there is room, and then as a hash. It returns a set with a bit
-// for each DType among them.
-func (f *fusion) describe(ts []Tensor) (types uint32, err error) {
+// words as far as there is room, and then as a hash. It returns the types.
+func (f *fusion) describe(ts []Tensor) (types typeSet, err error) {
 	text := append(strconv.AppendInt(f.text[:0], int64(len(ts)), 10), " tensors:"...)
 	hash, hashed := uint64(0), false
 	mix := func(v int) { hash = (hash ^ hash>>32 + uint64(v) + 1) * 0x9e3779b97f4a7c15 }
@@ -159,15 +162,13 @@ func (f *fusion) describe(ts []Tensor) (types uint32, err error) {
 	return types, nil
 }
 
-func (g *Group) checkReduction(ts []Tensor, types uint32, op Op) error {
-	for d := Int8; d <= Float64; d++ {
-		if types&(1<<d) != 0 {
-			if err := kernel.Check(kernel.Type(d), kernel.Op(op)); err != nil {
-				return err
-			}
+func (g *Group) checkReduction(ts []Tensor, types typeSet, op Op) error {
+	for left := types; left != 0; left = left.rest() {
+		if err := kernel.Check(kernel.Type(left.first()), kernel.Op(op)); err != nil {
+			return err
 		}
 	}
-	if _, ok := g.b.(shared); ok && bits.OnesCount32(types) == 1 {
+	if _, ok := g.b.(shared); ok && types.rest() == 0 {
 		return nil // There is one collective, and it looks for overlaps itself.
 	}
 	f := &g.fusion
