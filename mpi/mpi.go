@@ -69,8 +69,9 @@ func Init() (tensor.Backend, error) {
 }
 
 // Finalize closes every backend, waits for all ranks to call it, and ends MPI if
-// [Init] started it. mpirun takes an exit without Finalize for a failure and stops
-// the other ranks, which is the way to leave after an error.
+// [Init] started it. It can be called only once, and leaves MPI running if the wait
+// fails. mpirun takes an exit without Finalize for a failure and stops the other
+// ranks, which is the way to leave after an error.
 func Finalize(ctx context.Context) error {
 	process.Lock()
 	defer process.Unlock()

@@ -49,7 +49,8 @@ type Backend interface {
 	// Send sends src's elements and type, but not its shape, to a rank, which may
 	// be this one. The tag is from 0 to 2^31-1. Messages between two ranks with one
 	// tag arrive in order, and other tags do not block them. Send may wait for the
-	// matching Recv.
+	// matching Recv. If ctx ends while it does, or in a Recv that has matched, the
+	// backend may break the group.
 	//
 	// In Send and Recv, a malformed tensor or a bad rank or tag gets
 	// [collective.ErrInvalid] and affects no other rank.
@@ -59,7 +60,8 @@ type Backend interface {
 	// [collective.AnySource] and [collective.AnyTag], into the start of dst. If its
 	// type differs or dst is too short, Recv returns the message's Status with
 	// [collective.ErrMismatch] and leaves it queued. If ctx ends before a message
-	// is matched, Recv returns ctx's error and the group still works.
+	// is matched, Recv returns ctx's error and the group still works. The same
+	// holds for the backend's own timeout.
 	Recv(ctx context.Context, dst Tensor, from, tag int) (Status, error)
 
 	// Split is a collective that returns a new, independent group of the ranks that

@@ -30,7 +30,7 @@ import (
 // numbering, that uses shared memory within each host. Hosts may have any numbers
 // of ranks, in any order.
 //
-// Ranks share a host if they pass the same host name and prove able to meet, which
+// Ranks share a host if they pass the same string and prove able to meet, which
 // takes one kernel, one network namespace and one user. So pass "" unless the aim is
 // to keep some ranks apart, as when simulating several hosts on one machine. Where
 // there are no process ranks (see [collective.Join]), each rank is a host.

@@ -1,5 +1,6 @@
 // Package accord is what the backends that span hosts have in common: comparing the
-// ranks' calls, saying how they differ, and cutting tensors into pieces.
+// ranks' calls, saying how they differ or why one has failed, reading the timeout, and
+// cutting tensors into pieces.
 //
 // Ranks first compare digests, in whatever way suits the backend. Only if those
 // differ do they exchange words, with [Claim.Explain].
