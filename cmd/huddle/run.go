@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
@@ -32,6 +33,10 @@ Examples:
 Flags:
 `
 
+// foreignSizeFlag finds, in package flag's complaint, what mpirun, torchrun and
+// srun accept for -n.
+var foreignSizeFlag = regexp.MustCompile(`not defined: (-np|-nproc[-_]per[-_]node|-ntasks|-n\d+)$`)
+
 func runCommand(args []string) error {
 	var opts launch.Options
 	flags := flag.NewFlagSet("run", flag.ContinueOnError)
@@ -50,6 +55,9 @@ func runCommand(args []string) error {
 	flags.Func("time-limit", "stop the whole job after this `long`, with status 124", durationFlag(&opts.TimeLimit, 0))
 	flags.Func("grace", "kill ranks this `long` after asking them to stop, or \"none\" for never (default 5s)", durationFlag(&opts.Grace, time.Nanosecond))
 	if err := parseFlags(flags, runHelp, args); err != nil {
+		if m := foreignSizeFlag.FindStringSubmatch(err.Error()); m != nil {
+			return usageError("there is no flag %s; give the number of ranks as -n N", m[1])
+		}
 		return err
 	}
 	if flags.NArg() == 0 {

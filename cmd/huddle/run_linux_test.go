@@ -4,6 +4,7 @@ package main
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -125,6 +126,29 @@ func TestRunBadProgram(t *testing.T) {
 	t.Parallel()
 	for program, status := range map[string]int{"no-such-program": 127, "./no-such-file": 127, "/dev/null": 126} {
 		begin(t, huddle(t, "run", "-n", "2", "-restarts", "1", program))().expect(t, status, "cannot start rank 0", program)
+	}
+}
+
+func TestRunSuggestsTheProgramInThisDirectory(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		program, path string
+		status        int
+		suggests      bool
+	}{
+		{"prog", "/nowhere", 127, true},
+		{"prog", ".", 126, true}, // os/exec refuses what it finds there
+		{"folder", "/nowhere", 127, false},
+		{"absent", "/nowhere", 127, false},
+	} {
+		cmd := huddle(t, "run", "-n", "2", c.program)
+		cmd.Env = append(cmd.Env, "PATH="+c.path)
+		if err := errors.Join(os.WriteFile(cmd.Dir+"/prog", nil, 0o777), os.Mkdir(cmd.Dir+"/folder", 0o777)); err != nil {
+			t.Fatal(err)
+		}
+		if got := begin(t, cmd)(); got.status != c.status || strings.Contains(got.stderr, "write ./"+c.program) != c.suggests {
+			t.Errorf("%+v: got %+v", c, got)
+		}
 	}
 }
 

@@ -98,11 +98,7 @@ func (a *attempt) start(ctx context.Context) {
 		}
 		p, err := startProcess(cmd, rank, cpus, a.census)
 		if err != nil {
-			status := statusCannotRun
-			if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
-				status = statusNotFound
-			}
-			a.end(&Failure{rank, status, fmt.Errorf("cannot start rank %d: %w", rank, err)}, unix.SIGTERM)
+			a.end(cannotStart(rank, a.Argv[0], err), unix.SIGTERM)
 			return
 		}
 		a.ranks = append(a.ranks, p)
@@ -235,6 +231,19 @@ func (a *attempt) flush(ctx context.Context) {
 	case <-time.After(time.Second):
 		a.console.muted.Store(true)
 	}
+}
+
+func cannotStart(rank int, program string, err error) *Failure {
+	status := statusCannotRun
+	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
+		status = statusNotFound
+	}
+	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, exec.ErrDot) {
+		if info, statErr := os.Stat(program); statErr == nil && !info.IsDir() {
+			err = fmt.Errorf("%w; for the one in this directory, write ./%s", err, program)
+		}
+	}
+	return &Failure{rank, status, fmt.Errorf("cannot start rank %d: %w", rank, err)}
 }
 
 func cancelled(ctx context.Context) *Failure {
