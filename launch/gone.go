@@ -1,8 +1,6 @@
 package launch
 
 import (
-	"strings"
-
 	"github.com/huddle/huddle/internal/meet"
 	"github.com/huddle/huddle/internal/supervise"
 )
@@ -12,12 +10,7 @@ import (
 // fails, or under Options.Min goes ahead and leaves the loss to their first call.
 // A program that never joins, or has joined already, notices nothing.
 func reportGone(job supervise.Job) func(name string, ranks []int) {
-	var dir string
-	for _, entry := range job.Env {
-		if value, ok := strings.CutPrefix(entry, "HUDDLE_DIR="); ok {
-			dir = value
-		}
-	}
+	dir := job.Getenv("HUDDLE_DIR")
 	tell := meet.Report
 	if job.Min < job.Size {
 		tell = meet.Excuse

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/huddle/huddle/collective"
+	"github.com/huddle/huddle/internal/host"
 	"github.com/huddle/huddle/internal/testexec"
 	"github.com/huddle/huddle/launch"
 )
@@ -53,6 +54,7 @@ var programs = map[string]func(){
 	"goroutine error": func() {
 		launch.MainOnGoroutines(3, failingRank(func(*collective.Comm) error { return errors.New("out of cheese") }))
 	},
+	"no goroutines": func() { launch.MainOnGoroutines(0, sum) },
 	"exit 0 before joining": func() {
 		if os.Getenv("HUDDLE_RANK") == "1" {
 			os.Exit(0)
@@ -197,6 +199,7 @@ func TestMainFails(t *testing.T) {
 		says    []string
 	}{
 		{"empty", nil, 2, []string{"cannot run 0 ranks"}},
+		{"no goroutines", nil, 2, []string{"cannot run 0 ranks"}},
 		{"sum", []string{"HUDDLE_RANK=0"}, 1, []string{"HUDDLE_SIZE"}},
 		{"error", nil, 1, []string{"rank 1: out of cheese", "launch: rank 1 exited with status 1"}},
 		{"goroutine error", nil, 1, []string{"out of cheese"}},
@@ -223,6 +226,33 @@ func TestRunReturnsTheFailure(t *testing.T) {
 	err := launch.Run(t.Context(), opts, "sh", "-c", `echo $WORD; exit $((HUDDLE_RANK * 7))`)
 	if failure, ok := errors.AsType[*launch.Error](err); !ok || failure.Rank != 1 || failure.Status != 7 || out.String() != "[1] hello\n" {
 		t.Errorf("error %#v, output %q", err, out.String())
+	}
+}
+
+// run runs one of programs under Run, and returns all its output.
+func run(t *testing.T, opts launch.Options, name string) (string, error) {
+	var out bytes.Buffer
+	opts.Env = append(opts.Env, "HUDDLE_TEST_PROGRAM="+name, "GORACE=atexit_sleep_ms=0")
+	opts.Stdout, opts.Stderr, opts.TimeLimit = &out, &out, 30*time.Second
+	argv := testexec.Argv()
+	err := launch.Run(t.Context(), opts, argv[0], argv[1:]...)
+	return out.String(), err
+}
+
+func TestSpacesAroundTheNameHideNoLoss(t *testing.T) {
+	out, err := run(t, launch.Options{Size: 2, Name: fmt.Sprintf(" spaced %d ", os.Getpid())}, "exit 0 before joining")
+	if !strings.Contains(out, "rank 1 has ended without joining") {
+		t.Errorf("error %v, output:\n%s", err, out)
+	}
+}
+
+func TestEnvCanUnsetGOMAXPROCS(t *testing.T) {
+	t.Setenv("GOMAXPROCS", "999")
+	var out bytes.Buffer
+	opts := launch.Options{Size: 1, Env: []string{"GOMAXPROCS="}, Stdout: &out}
+	err := launch.Run(t.Context(), opts, "sh", "-c", "echo $GOMAXPROCS")
+	if want := fmt.Sprintln(host.ReadCPUs().Usable()); err != nil || out.String() != want {
+		t.Errorf("error %v, output %q, want %q", err, &out, want)
 	}
 }
 

@@ -59,6 +59,9 @@ func serve(ctx context.Context, opts Options, processes bool, rank func(context.
 		}
 		return nil
 	case !processes:
+		if err := (Options{Size: opts.Size}).check(); err != nil {
+			return badOptions(err)
+		}
 		return collective.Run(ctx, opts.Size, rank)
 	default:
 		return run(ctx, opts, os.Args[0], testexec.Argv(os.Args[1:]...))

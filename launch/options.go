@@ -85,10 +85,12 @@ func (o Options) job(program string, argv []string) supervise.Job {
 	if o.Timeout != 0 {
 		env = append(env, "HUDDLE_TIMEOUT="+o.Timeout.String())
 	}
+	// Ranks read their name without surrounding space, and Gone must use the same.
+	name := cmp.Or(strings.TrimSpace(o.Name), strings.TrimSpace(filepath.Base(program))+"-"+strings.ToLower(rand.Text()[:8]))
 	job := supervise.Job{
 		Argv:      argv,
 		Env:       env,
-		Name:      cmp.Or(o.Name, filepath.Base(program)+"-"+strings.ToLower(rand.Text()[:8])),
+		Name:      name,
 		Size:      o.Size,
 		Min:       cmp.Or(o.Min, o.Size),
 		Restarts:  o.Restarts,

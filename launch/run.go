@@ -56,7 +56,7 @@ func Run(ctx context.Context, opts Options, program string, args ...string) erro
 
 func run(ctx context.Context, opts Options, program string, argv []string) error {
 	if err := opts.check(); err != nil {
-		return &Error{Rank: supervise.NoRank, Status: supervise.StatusUsage, Err: err}
+		return badOptions(err)
 	}
 	if !job.Processes {
 		err := fmt.Errorf("process ranks need Linux on amd64 or arm64: %w", errors.ErrUnsupported)
@@ -66,4 +66,8 @@ func run(ctx context.Context, opts Options, program string, argv []string) error
 		return (*Error)(failure)
 	}
 	return nil
+}
+
+func badOptions(err error) *Error {
+	return &Error{Rank: supervise.NoRank, Status: supervise.StatusUsage, Err: err}
 }

@@ -9,6 +9,8 @@ package supervise
 
 import (
 	"io"
+	"slices"
+	"strings"
 	"time"
 )
 
@@ -38,6 +40,16 @@ type Job struct {
 	// Gone is called again and again from when a rank has no process left until
 	// the attempt ends, with all such ranks. It must not wait.
 	Gone func(name string, ranks []int)
+}
+
+// Getenv returns a variable of Env as the ranks will see it: the last entry wins.
+func (j *Job) Getenv(name string) string {
+	for _, entry := range slices.Backward(j.Env) {
+		if value, ok := strings.CutPrefix(entry, name+"="); ok {
+			return value
+		}
+	}
+	return ""
 }
 
 // Failure says why a job did not succeed.

@@ -10,7 +10,6 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/huddle/huddle/internal/host"
 	"golang.org/x/sys/unix"
@@ -118,11 +117,7 @@ func (s *supervisor) environ(name string, restart, rank int) []string {
 		"HUDDLE_MIN="+strconv.Itoa(s.Min),
 		"HUDDLE_RESTART="+strconv.Itoa(restart),
 	)
-	chosen := slices.ContainsFunc(s.Env, func(v string) bool {
-		value, ok := strings.CutPrefix(v, "GOMAXPROCS=")
-		return ok && value != ""
-	})
-	if chosen {
+	if s.Getenv("GOMAXPROCS") != "" {
 		return env
 	}
 	share := max(1, s.CPUs/s.Size)
