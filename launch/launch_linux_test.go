@@ -239,6 +239,15 @@ func run(t *testing.T, opts launch.Options, name string) (string, error) {
 	return out.String(), err
 }
 
+func TestFailingRankIsNamedOnce(t *testing.T) {
+	for prefix, want := range map[bool]string{false: "rank 1: out of cheese\n", true: "[1] out of cheese\n"} {
+		out, err := run(t, launch.Options{Size: 2, Prefix: prefix}, "error")
+		if err == nil || !slices.Contains(slices.Collect(strings.Lines(out)), want) {
+			t.Errorf("error %v, and no line %q in:\n%s", err, want, out)
+		}
+	}
+}
+
 func TestSpacesAroundTheNameHideNoLoss(t *testing.T) {
 	out, err := run(t, launch.Options{Size: 2, Name: fmt.Sprintf(" spaced %d ", os.Getpid())}, "exit 0 before joining")
 	if !strings.Contains(out, "rank 1 has ended without joining") {

@@ -55,7 +55,7 @@ func serve(ctx context.Context, opts Options, processes bool, rank func(context.
 		return fmt.Errorf("launch: %w", err)
 	case env.Launcher != "":
 		if err := beRank(ctx, rank); err != nil {
-			return fmt.Errorf("rank %d: %w", env.Rank, err)
+			return fmt.Errorf("%s%w", label(env.Rank), err)
 		}
 		return nil
 	case !processes:
@@ -78,4 +78,12 @@ func beRank(ctx context.Context, rank func(context.Context, *collective.Comm) er
 		c.Abort(err)
 	}
 	return err
+}
+
+// label names this rank before its error, unless the launcher will.
+func label(rank int) string {
+	if supervise.Prefixed() {
+		return ""
+	}
+	return fmt.Sprintf("rank %d: ", rank)
 }

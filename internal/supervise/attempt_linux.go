@@ -45,7 +45,7 @@ func newAttempt(s *supervisor, restart int) *attempt {
 		name:       s.Name,
 		exits:      make(chan exit),
 		gone:       make(chan int),
-		census:     newCensus(),
+		census:     newCensus(s.Prefix),
 		notices:    make(chan string, s.Size+2), // one a rank, a restart and a kill
 	}
 	if restart > 0 {

@@ -22,7 +22,7 @@ import (
 // Ctrl-Z. Where the kernel schedules by session, ranks that share a CPU could not
 // yield to each other either.
 type census struct {
-	prefix string // of the marks
+	stem string // a rank's entry in the environment, without its number
 
 	mu     sync.Mutex
 	first  map[int]int // the rank that began in each group, until that is swept
@@ -30,12 +30,16 @@ type census struct {
 	groups map[int][]int // by rank
 }
 
-func newCensus() *census {
-	return &census{prefix: "HUDDLE_MARK=" + rand.Text() + "-", first: map[int]int{}}
+func newCensus(prefixed bool) *census {
+	stem := markVariable + "="
+	if prefixed {
+		stem += markPrefixed
+	}
+	return &census{stem: stem + rand.Text() + "-", first: map[int]int{}}
 }
 
 // mark returns the entry for a rank's environment.
-func (c *census) mark(rank int) string { return c.prefix + strconv.Itoa(rank) }
+func (c *census) mark(rank int) string { return c.stem + strconv.Itoa(rank) }
 
 func (c *census) add(group, rank int) {
 	c.mu.Lock()
@@ -93,7 +97,7 @@ func (c *census) take() {
 // marked returns the rank whose mark a process was started with.
 func (c *census) marked(proc fs.FS, pid string) (rank int, ok bool) {
 	environ, _ := fs.ReadFile(proc, pid+"/environ") // unreadable is unmarked
-	_, rest, _ := strings.Cut(string(environ), c.prefix)
+	_, rest, _ := strings.Cut(string(environ), c.stem)
 	number, _, _ := strings.Cut(rest, "\x00")
 	rank, err := strconv.Atoi(number)
 	return rank, err == nil
