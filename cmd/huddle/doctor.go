@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/huddle/huddle/collective"
+	"github.com/huddle/huddle/internal/bytesize"
 	"github.com/huddle/huddle/internal/host"
 	"github.com/huddle/huddle/internal/testexec"
 	"github.com/huddle/huddle/launch"
@@ -75,11 +76,11 @@ func describeMachine() {
 	}
 	finding("CPUs", "%d usable: %d allowed, %s", cpus.Usable(), len(cpus.Allowed), quota)
 	caches := host.ReadCaches()
-	finding("caches", "L1 %s, L2 %s, L3 %s", host.Bytes(int64(caches.L1)), host.Bytes(int64(caches.L2)), host.Bytes(int64(caches.L3)))
+	finding("caches", "L1 %s, L2 %s, L3 %s", bytesize.Format(int64(caches.L1)), bytesize.Format(int64(caches.L2)), bytesize.Format(int64(caches.L3)))
 
 	limits := host.MemoryLimits()
 	for _, limit := range limits {
-		finding("memory", "%s: %s, %s free", limit.Name, host.Bytes(limit.Bytes), host.Bytes(limit.Free))
+		finding("memory", "%s: %s, %s free", limit.Name, bytesize.Format(limit.Bytes), bytesize.Format(limit.Free))
 	}
 	if len(limits) == 0 {
 		finding("memory", "no known limits")
@@ -111,7 +112,7 @@ func selfTest(ctx context.Context, c *collective.Comm) error {
 			return err
 		}
 		if c.Rank() == 0 {
-			finding("allreduce", "ok for %s on the %s path", host.Bytes(4*int64(len(buf))), path)
+			finding("allreduce", "ok for %s on the %s path", bytesize.Format(4*int64(len(buf))), path)
 		}
 	}
 	return collective.Free(c, shared)

@@ -1,4 +1,4 @@
-// Package bytesize reads sizes as people type them.
+// Package bytesize reads and writes sizes as people do.
 package bytesize
 
 import (
@@ -27,4 +27,20 @@ func Parse(text string) (int64, error) {
 		return 0, fmt.Errorf("%q is not a size such as 4096, 64k or 16MiB", text)
 	}
 	return int64(v), nil
+}
+
+// Format writes a size for people: "512 B", "4 KiB", "1.5 GiB".
+func Format(n int64) string {
+	if -1024 < n && n < 1024 {
+		return fmt.Sprintf("%d B", n)
+	}
+	size, units := float64(n)/1024, "KMGTPE"
+	for size >= 1023.95 || size <= -1023.95 { // would round to 1024
+		size, units = size/1024, units[1:]
+	}
+	digits := fmt.Sprintf("%.1f", size)
+	if digits[len(digits)-1] == '0' {
+		digits = digits[:len(digits)-2]
+	}
+	return digits + " " + units[:1] + "iB"
 }

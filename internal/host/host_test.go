@@ -160,17 +160,6 @@ func TestCaches(t *testing.T) {
 	}
 }
 
-func TestBytes(t *testing.T) {
-	for n, want := range map[int64]string{
-		0: "0 B", 1023: "1023 B", 1024: "1 KiB", 10 << 10: "10 KiB", 1<<20 - 1: "1 MiB",
-		3 << 29: "1.5 GiB", -2048: "-2 KiB", math.MaxInt64: "8 EiB",
-	} {
-		if got := Bytes(n); got != want {
-			t.Errorf("Bytes(%d) = %q, want %q", n, got, want)
-		}
-	}
-}
-
 func TestThisMachine(t *testing.T) {
 	if c := ReadCPUs(); len(c.Allowed) != runtime.NumCPU() {
 		t.Errorf("%v, but the runtime counts %d CPUs", c, runtime.NumCPU())

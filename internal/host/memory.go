@@ -3,6 +3,8 @@ package host
 import (
 	"fmt"
 	"io/fs"
+
+	"github.com/huddle/huddle/internal/bytesize"
 )
 
 // A Limit bounds this process's memory.
@@ -38,7 +40,7 @@ func checkMemory(limits []Limit, bytes int64) error {
 		return nil
 	}
 	return fmt.Errorf("%d bytes (%s) do not fit in %s: the limit is %d bytes (%s), with %s free; ask for less or raise the limit",
-		bytes, Bytes(bytes), tightest.Name, tightest.Bytes, Bytes(tightest.Bytes), Bytes(tightest.Free))
+		bytes, bytesize.Format(bytes), tightest.Name, tightest.Bytes, bytesize.Format(tightest.Bytes), bytesize.Format(tightest.Free))
 }
 
 // unlimited is the least value that means no limit. Version 1 cgroups write
@@ -93,18 +95,5 @@ func cgroupMemory(sys fs.FS, g cgroup, outermost bool) (limit, used int64) {
 	return limit, used - stat[prefix+"active_file"] - stat[prefix+"inactive_file"] - stat["slab_reclaimable"]
 }
 
-// Bytes formats a size for people: "512 B", "4 KiB", "1.5 GiB".
-func Bytes(n int64) string {
-	if -1024 < n && n < 1024 {
-		return fmt.Sprintf("%d B", n)
-	}
-	size, units := float64(n)/1024, "KMGTPE"
-	for size >= 1023.95 || size <= -1023.95 { // would round to 1024
-		size, units = size/1024, units[1:]
-	}
-	digits := fmt.Sprintf("%.1f", size)
-	if digits[len(digits)-1] == '0' {
-		digits = digits[:len(digits)-2]
-	}
-	return digits + " " + units[:1] + "iB"
-}
+// Bytes is [bytesize.Format].
+func Bytes(n int64) string { return bytesize.Format(n) }
