@@ -113,7 +113,7 @@ func (a *address) listen() (l *listener, err error) {
 		if err := unix.Bind(fd, &unix.SockaddrUnix{Name: a.socket}); err != nil {
 			return err
 		}
-		return unix.Listen(fd, MaxSize)
+		return unix.Listen(fd, unix.SOMAXCONN)
 	})
 	if err == nil {
 		return l, nil

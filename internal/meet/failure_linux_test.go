@@ -152,7 +152,7 @@ func TestStrangersAreIgnored(t *testing.T) {
 // FuzzHandshake decodes a packet, and plays it twice to a server.
 func FuzzHandshake(f *testing.F) {
 	f.Add(message{verb: hello, rank: 1, size: 3, body: []byte("info")}.encode())
-	f.Add(message{verb: hello, rank: MaxSize - 1, size: MaxSize, version: 7}.encode())
+	f.Add(message{verb: hello, rank: wireRanks - 1, size: wireRanks, version: 7}.encode())
 	f.Add(message{verb: roster, absent: []int{2, 511}}.encode())
 	f.Add(message{verb: failure, kind: Lost, ranks: []int{9}, absent: []int{1}, body: []byte("died")}.encode())
 	f.Add(message{verb: excuse, size: 3, ranks: []int{0, 2, 700}}.encode())

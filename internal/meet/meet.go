@@ -22,11 +22,12 @@ import (
 	"fmt"
 	"os"
 	"time"
+
+	"github.com/huddle/huddle/internal/layout"
 )
 
 // Limits on a meeting.
 const (
-	MaxSize  = 4096 // ranks
 	MaxInfo  = 1024 // bytes of Config.Info
 	MaxFiles = 16   // files for one rank
 )
@@ -60,8 +61,8 @@ type Config struct {
 // errors.ErrUnsupported.
 func Meet(ctx context.Context, cfg Config, create func(infos [][]byte) ([][]*os.File, error)) ([]*os.File, error) {
 	switch {
-	case cfg.Size < 1 || cfg.Size > MaxSize:
-		return nil, fmt.Errorf("size %d is not between 1 and %d", cfg.Size, MaxSize)
+	case cfg.Size < 1 || cfg.Size > layout.MaxRanks:
+		return nil, fmt.Errorf("size %d is not between 1 and %d", cfg.Size, layout.MaxRanks)
 	case cfg.Rank < 0 || cfg.Rank >= cfg.Size:
 		return nil, fmt.Errorf("rank %d is not between 0 and %d", cfg.Rank, cfg.Size-1)
 	case len(cfg.Info) > MaxInfo:

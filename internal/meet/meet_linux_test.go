@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/huddle/huddle/internal/layout"
 	"golang.org/x/sys/unix"
 )
 
@@ -219,7 +220,7 @@ func TestDirIsLongMissingOrStale(t *testing.T) {
 func TestBadConfig(t *testing.T) {
 	for want, cfg := range map[string]Config{
 		"size 0":        {},
-		"size 4097":     {Size: MaxSize + 1},
+		"size 513":      {Size: layout.MaxRanks + 1},
 		"rank 2":        {Rank: 2, Size: 2},
 		"rank -1":       {Rank: -1, Size: 2},
 		"1025 bytes":    {Size: 2, Info: make([]byte, MaxInfo+1)},

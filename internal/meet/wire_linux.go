@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+
+	"github.com/huddle/huddle/internal/layout"
 )
 
 // A verb says what a message is for.
@@ -41,9 +43,15 @@ type header struct {
 	RanksBytes, AbsentBytes uint16
 }
 
+// wireRanks is the largest size that a message can carry. It is part of the form,
+// and leaves room so that a version with larger jobs is told of a mismatch.
+const wireRanks = 4096
+
+const _ = uint(wireRanks - layout.MaxRanks) // every job fits
+
 const (
 	headerBytes = 20
-	maxBitmap   = MaxSize / 8
+	maxBitmap   = wireRanks / 8
 	maxBody     = 2048
 	maxPacket   = headerBytes + 2*maxBitmap + maxBody
 )
@@ -82,7 +90,7 @@ func decode(packet []byte) (message, error) {
 	}
 	switch {
 	case m.verb < hello || m.verb > excuse || len(m.body) > maxBody,
-		m.verb == hello && (m.rank >= m.size || m.size > MaxSize || len(m.body) > MaxInfo),
+		m.verb == hello && (m.rank >= m.size || m.size > wireRanks || len(m.body) > MaxInfo),
 		m.verb == failure && (m.kind < Lost || m.kind > Mismatch):
 		return message{}, errGarbage
 	}
