@@ -140,7 +140,11 @@ func (a *attempt) watch(ctx context.Context) {
 			closed = nil
 			a.end(a.console.failure(), unix.SIGTERM)
 		case <-a.settled:
-			a.stop(unix.SIGTERM)
+			if culpritIsDue(a.failed) {
+				a.settled = time.After(settle)
+			} else {
+				a.stop(unix.SIGTERM)
+			}
 		case <-a.graceOver:
 			a.signalAll(unix.SIGKILL)
 			a.notice("killing the ranks that have not stopped after %v", a.Grace.Round(time.Microsecond))

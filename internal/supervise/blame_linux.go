@@ -14,6 +14,10 @@ import (
 // status, and cut off the message that explains everything.
 const settle = 500 * time.Millisecond
 
+// longSettle takes its place after a rank that said another brought it down. That
+// other rank is then known to be on its way out, and is worth waiting for.
+const longSettle = 5 * time.Second
+
 // exit is the end of the process that was started for a rank.
 type exit struct {
 	rank   int
@@ -36,10 +40,13 @@ func (e exit) String() string {
 	return fmt.Sprintf("rank %d exited with status %d", e.rank, e.status())
 }
 
+// symptomatic reports whether the rank has said that it failed because of another.
+func (e exit) symptomatic() bool { return e.stderr.symptomatic.Load() }
+
 // suspicion is higher the likelier it is that the rank failed of itself.
 func (e exit) suspicion() int {
 	switch {
-	case e.stderr.symptomatic.Load():
+	case e.symptomatic():
 		return 0
 	case e.status() == StatusFailed: // what most programs make of any error, a lost peer included
 		return 1
@@ -53,11 +60,20 @@ func (e exit) suspicion() int {
 func blame(failed []exit) exit {
 	culprit := failed[0]
 	for _, e := range failed[1:] {
-		if e.when.Sub(failed[0].when) <= settle && e.suspicion() > culprit.suspicion() {
+		window := settle
+		if culprit.symptomatic() {
+			window = longSettle
+		}
+		if e.when.Sub(failed[0].when) <= window && e.suspicion() > culprit.suspicion() {
 			culprit = e
 		}
 	}
 	return culprit
+}
+
+// culpritIsDue reports whether the rank to blame may have yet to exit.
+func culpritIsDue(failed []exit) bool {
+	return blame(failed).symptomatic() && time.Since(failed[0].when) < longSettle
 }
 
 func signalName(sig unix.Signal) string {
