@@ -64,6 +64,9 @@ func serve(ctx context.Context, opts Options, processes bool, rank func(context.
 		}
 		return collective.Run(ctx, opts.Size, rank)
 	default:
+		// Tests of any package may call Main under an emulator, which the copies
+		// need too. testexec links package testing, so that only a test binary
+		// heeds that; it adds no flags, and about 25 kB.
 		return run(ctx, opts, os.Args[0], testexec.Argv(os.Args[1:]...))
 	}
 }

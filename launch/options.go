@@ -49,7 +49,9 @@ type Options struct {
 	Grace time.Duration
 
 	// Stdout and Stderr receive the ranks' output in whole lines, one write at a
-	// time. The defaults are this process's own.
+	// time. The defaults are this process's own. When the job is stopped from
+	// outside, a write that is still blocked a second after the ranks have ended
+	// is left running, and the rest of the output is dropped.
 	Stdout, Stderr io.Writer
 	// Prefix starts each line with its rank, as in "[2] ".
 	Prefix bool
