@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/huddle/huddle/internal/buffer"
+	"github.com/huddle/huddle/internal/label"
 	"github.com/huddle/huddle/internal/layout"
 )
 
@@ -120,7 +121,9 @@ func (k *call) allToAllV(dst, src slice, recvCounts, sendCounts []int) error {
 }
 
 func (k *call) postParts(table []uint64) {
-	hash := func(from, to, count int) uint64 { return mix(mix(0, uint64(from*k.size+to)), uint64(count)) }
+	hash := func(from, to, count int) uint64 {
+		return label.Mix(label.Mix(0, uint64(from*k.size+to)), uint64(count))
+	}
 	var balance uint64
 	for r := range k.size {
 		balance += hash(k.rank, r, k.parts[r+1]-k.parts[r]) - hash(r, k.rank, k.expected[r])

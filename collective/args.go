@@ -6,6 +6,7 @@ import (
 	"github.com/huddle/huddle/internal/buffer"
 	"github.com/huddle/huddle/internal/fault"
 	"github.com/huddle/huddle/internal/kernel"
+	"github.com/huddle/huddle/internal/label"
 )
 
 // A rank with a bad argument must still take the opening step, so that the call
@@ -90,7 +91,7 @@ func (k *call) setCounts(counts []int) {
 	k.setParts("counts", counts)
 	k.sig.Count = int64(k.parts[k.size])
 	for _, n := range counts {
-		k.sig.Digest = mix(k.sig.Digest, uint64(n))
+		k.sig.Digest = label.Mix(k.sig.Digest, uint64(n))
 	}
 }
 

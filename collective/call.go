@@ -8,6 +8,7 @@ import (
 	"github.com/huddle/huddle/internal/buffer"
 	"github.com/huddle/huddle/internal/group"
 	"github.com/huddle/huddle/internal/kernel"
+	"github.com/huddle/huddle/internal/label"
 	"github.com/huddle/huddle/internal/layout"
 )
 
@@ -114,9 +115,8 @@ func (k *call) begin(ctx context.Context, kind layout.Kind, e *elem) int64 {
 	k.ctx, k.number, k.elemSize = ctx, e.number, e.id.Size()
 	k.sig.Kind, k.sig.Elem = kind, e.id
 	k.counters.Calls = 1
-	if l, ok := ctx.Value(labelKey{}).(*callLabel); ok {
-		k.label, k.sig.Digest = l.text, l.digest
-	}
+	l := label.Of(ctx)
+	k.label, k.sig.Digest = l.Text, l.Digest
 	if e.problem != "" {
 		k.reject("%s", e.problem)
 	}

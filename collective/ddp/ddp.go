@@ -17,7 +17,7 @@ import (
 	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/collective/tensor"
 	"github.com/huddle/huddle/internal/buffer"
-	"github.com/huddle/huddle/internal/fault"
+	"github.com/huddle/huddle/internal/label"
 )
 
 // Options tune a [Reducer], and must be the same on all ranks. The zero value is
@@ -132,7 +132,7 @@ func (r *Reducer) Reduce(ctx context.Context, op tensor.Op) error {
 // labelled returns a context whose collectives match only this Reducer's own. Names
 // and shapes would not do, since two models may have the same.
 func (r *Reducer) labelled(ctx context.Context) context.Context {
-	return collective.WithLabel(ctx, fault.JoinLabels(fault.Label(ctx), r.label))
+	return collective.WithLabel(ctx, label.Within(ctx, r.label))
 }
 
 // agree compares the ranks' arguments with one labelled barrier for each tensor, so

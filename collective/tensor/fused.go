@@ -9,8 +9,8 @@ import (
 
 	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/internal/buffer"
-	"github.com/huddle/huddle/internal/fault"
 	"github.com/huddle/huddle/internal/kernel"
+	"github.com/huddle/huddle/internal/label"
 )
 
 // A fused call may take several collectives. It checks all its tensors first, and
@@ -74,7 +74,7 @@ func (g *Group) allReduceType(ctx context.Context, d DType, op Op, ts []Tensor) 
 		}
 	}
 	if s, ok := g.b.(shared); ok {
-		return byType[d].allReduceMany(collective.WithLabel(ctx, fault.JoinLabels(fault.Label(ctx), f.label)), s.c, f.bufs, op)
+		return byType[d].allReduceMany(collective.WithLabel(ctx, label.Within(ctx, f.label)), s.c, f.bufs, op)
 	}
 	t := Tensor{DType: d, Data: f.pack(true)}
 	err := g.do(ctx, Call{Kind: AllReduce, Label: f.label, Dst: t, Src: t, Op: op})

@@ -9,6 +9,7 @@ import (
 
 	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/internal/fault"
+	"github.com/huddle/huddle/internal/label"
 	"github.com/huddle/huddle/internal/task"
 )
 
@@ -95,7 +96,7 @@ func (g *Group) Dup(ctx context.Context) (*Group, error) { return g.Split(ctx, 0
 // negative color gets nil and no error. Close the new Group when done.
 func (g *Group) Split(ctx context.Context, color, key int) (child *Group, err error) {
 	err = g.inTurn(ctx, "split", func() error {
-		if fault.Label(ctx) != "" { // A backend's Split takes no label.
+		if label.Of(ctx).Text != "" { // A backend's Split takes no label.
 			if err := g.do(ctx, Call{Kind: Barrier, Label: "split"}); err != nil {
 				return err
 			}
@@ -153,8 +154,8 @@ func (m *member) endIfBroken(err error) bool {
 
 // do hands c to the backend, with the context's label moved into it.
 func (g *Group) do(ctx context.Context, c Call) error {
-	if outer := fault.Label(ctx); outer != "" {
-		ctx, c.Label = collective.WithLabel(ctx, ""), fault.JoinLabels(outer, c.Label)
+	if label.Of(ctx).Text != "" {
+		ctx, c.Label = collective.WithLabel(ctx, ""), label.Within(ctx, c.Label)
 	}
 	return g.b.Do(ctx, c)
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/internal/buffer"
 	"github.com/huddle/huddle/internal/fault"
+	"github.com/huddle/huddle/internal/label"
 )
 
 // Shared returns the shared-memory backend on c, which must not be nil. Closing
@@ -39,12 +40,12 @@ func (s shared) Do(ctx context.Context, c Call) error {
 		return s.refuse(ctx, invalid(c.Kind.String(), s.Rank(), c.Label, why))
 	}
 	// The core compares all but the label and the shape of a tensor of several axes.
-	label := c.Label
+	name := c.Label
 	t, alike := c.subject()
 	if alike && len(t.Shape) > 1 {
-		label = string(t.appendShape(append(make([]byte, 0, 64), label...)))
+		name = string(t.appendShape(append(make([]byte, 0, 64), name...)))
 	}
-	ctx = withLabel(ctx, label)
+	ctx = withLabel(ctx, name)
 	if c.Kind == Barrier {
 		return s.c.Barrier(ctx)
 	}
@@ -52,11 +53,11 @@ func (s shared) Do(ctx context.Context, c Call) error {
 }
 
 // withLabel is [collective.WithLabel], but free when neither has a label.
-func withLabel(ctx context.Context, label string) context.Context {
-	if label == "" && fault.Label(ctx) == "" {
+func withLabel(ctx context.Context, name string) context.Context {
+	if name == "" && label.Of(ctx).Text == "" {
 		return ctx
 	}
-	return collective.WithLabel(ctx, label)
+	return collective.WithLabel(ctx, name)
 }
 
 // refuse takes an invalid call's turn with one that the core refuses on every rank.
