@@ -12,6 +12,7 @@ package shm
 import (
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"sync/atomic"
 	"unsafe"
@@ -21,8 +22,8 @@ import (
 	"github.com/huddle/huddle/internal/host"
 )
 
-// First is the offset of the first range carved from a Memory, so processes
-// can find that one without being told.
+// First is the offset that the first [Memory.Carve] returns, so processes can find
+// that range without being told.
 const First = 64 << 10
 
 const (
@@ -33,6 +34,8 @@ const (
 	headroom = 4 << 20
 	// Looking is slow, so small ranges share one look per this many bytes.
 	uncheckedBytes = 1 << 20
+	// No range is longer, so that a length fits an int and sums cannot overflow.
+	maxLen = math.MaxInt / 2
 )
 
 var pageSize = int64(os.Getpagesize())
@@ -45,7 +48,7 @@ type Range struct{ Off, Len int64 }
 type Memory struct {
 	file      *os.File
 	head      mmap.MMap
-	shared    *counters // in head
+	shared    *counters // in head; nil after Close
 	unchecked atomic.Int64
 }
 
@@ -76,6 +79,9 @@ func Create(name string) (*Memory, error) {
 // Open returns the Memory behind f, which another process got from
 // [Memory.File]. It takes f over, and closes it on failure.
 func Open(f *os.File) (*Memory, error) {
+	if f == nil {
+		return nil, fmt.Errorf("shm: open: %w", os.ErrInvalid)
+	}
 	m := &Memory{file: f}
 	err := checkSealed(f)
 	if err == nil {
@@ -105,6 +111,9 @@ func (m *Memory) Carve(n int64) (Range, error) {
 }
 
 func (m *Memory) carve(n int64) (Range, error) {
+	if m.shared == nil {
+		return Range{}, os.ErrClosed
+	}
 	if n <= 0 {
 		return Range{}, fmt.Errorf("length %d is not positive", n)
 	}
@@ -114,6 +123,9 @@ func (m *Memory) carve(n int64) (Range, error) {
 		if err := host.CheckMemory(n); err != nil {
 			return Range{}, err
 		}
+	}
+	if n > maxLen { // The system may have told of no limit.
+		return Range{}, fmt.Errorf("%d bytes are too many to map", n)
 	}
 	r := Range{Len: n}
 	for {
@@ -148,10 +160,10 @@ func (m *Memory) reservePiece(rest Range, checked bool) error {
 	return reserve(m.file, Range{rest.Off, piece})
 }
 
-// Release gives the pages of r back to the system. Mappings of r stay valid,
-// and read as zero.
+// Release gives the pages of r back to the system, the last of them whole.
+// Mappings of r stay valid, and read as zero.
 func (m *Memory) Release(r Range) error {
-	err := checkRange(r)
+	err := m.checkRange(r)
 	if err == nil {
 		err = punch(m.file, Range{r.Off, roundUp(r.Len)})
 	}
@@ -165,7 +177,7 @@ func (m *Memory) Release(r Range) error {
 // not within the file, so r may come from a process that is not trusted to be
 // right.
 func (m *Memory) Map(r Range) ([]byte, error) {
-	if err := checkRange(r); err != nil {
+	if err := m.checkRange(r); err != nil {
 		return nil, fmt.Errorf("shm: map: %w", err)
 	}
 	b, err := m.mapRange(r)
@@ -193,7 +205,8 @@ func (m *Memory) mapRange(r Range) (mmap.MMap, error) {
 	return b, nil
 }
 
-// Unmap ends a mapping. b must be the slice that [Memory.Map] returned.
+// Unmap ends a mapping. It takes the slice that [Memory.Map] returned, once: the
+// next mapping may get the same addresses.
 func Unmap(b []byte) error {
 	if err := (*mmap.MMap)(&b).Unmap(); err != nil {
 		return fmt.Errorf("shm: unmap: %w", err)
@@ -202,12 +215,21 @@ func Unmap(b []byte) error {
 }
 
 // Close closes this process's handle. Its mappings stay valid until [Unmap].
+// After it, Carve, Map, Release and Close fail with [os.ErrClosed].
 func (m *Memory) Close() error {
+	if m.shared == nil {
+		return fmt.Errorf("shm: close: %w", os.ErrClosed)
+	}
+	m.shared = nil
 	return errors.Join(Unmap(m.head), m.file.Close())
 }
 
-func checkRange(r Range) error {
-	if r.Off < First || r.Off%pageSize != 0 || r.Len <= 0 {
+func (m *Memory) checkRange(r Range) error {
+	if m.shared == nil {
+		return os.ErrClosed
+	}
+	end := First + m.shared.carved.Load()
+	if r.Off < First || r.Off%pageSize != 0 || r.Len <= 0 || r.Len > maxLen || r.Len > end-r.Off {
 		return fmt.Errorf("%d bytes at offset %d are not a carved range", r.Len, r.Off)
 	}
 	return nil

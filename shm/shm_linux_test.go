@@ -2,6 +2,7 @@ package shm_test
 
 import (
 	"context"
+	"errors"
 	"math"
 	"os"
 	"path/filepath"
@@ -143,10 +144,12 @@ func TestCarveRefusesTooMuch(t *testing.T) {
 	}
 }
 
-func TestMapRefusesBadRanges(t *testing.T) {
+func TestBadRangesAreRefused(t *testing.T) {
 	mem := create(t)
 	r, err := mem.Carve(100)
 	check(t, err)
+	b := mapped(t, mem, r)
+	b[0] = 7
 	for _, bad := range []shm.Range{
 		{Off: 0, Len: 8}, {Off: -r.Off, Len: 8}, {Off: r.Off + 1, Len: 8}, {Off: r.Off, Len: 0}, {Off: r.Off, Len: -1},
 		{Off: r.Off, Len: 1 << 20}, {Off: r.Off, Len: math.MaxInt64}, {Off: 1 << 62, Len: 8},
@@ -154,6 +157,12 @@ func TestMapRefusesBadRanges(t *testing.T) {
 		if _, err := mem.Map(bad); err == nil {
 			t.Errorf("mapped %v", bad)
 		}
+		if mem.Release(bad) == nil {
+			t.Errorf("released %v", bad)
+		}
+	}
+	if b[0] != 7 {
+		t.Error("a good range lost its contents")
 	}
 }
 
@@ -174,5 +183,32 @@ func TestFileIsPrivateAndCannotShrink(t *testing.T) {
 	check(t, err)
 	if _, err := shm.Open(plain); err == nil {
 		t.Error("opened a file that can shrink")
+	}
+}
+
+// The kernel gives the addresses of a closed Memory to the next one.
+func TestClosedMemoryLeavesOthersAlone(t *testing.T) {
+	closed, err := shm.Create("closed")
+	check(t, err)
+	r, err := closed.Carve(1)
+	check(t, err)
+	check(t, closed.Close())
+	next := create(t)
+
+	_, carveErr := closed.Carve(1)
+	_, mapErr := closed.Map(r)
+	for call, err := range map[string]error{"Carve": carveErr, "Map": mapErr, "Release": closed.Release(r), "Close": closed.Close()} {
+		if !errors.Is(err, os.ErrClosed) {
+			t.Errorf("%s after Close: %v", call, err)
+		}
+	}
+	if r, err := next.Carve(1); err != nil || r.Off != shm.First {
+		t.Errorf("the next Memory's first range is %v, %v", r, err)
+	}
+}
+
+func TestOpenRefusesNil(t *testing.T) {
+	if _, err := shm.Open(nil); err == nil {
+		t.Error("opened no file")
 	}
 }
