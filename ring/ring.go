@@ -74,7 +74,7 @@ func recordSize(n uint64) uint64 { return (lengthSize + n + line - 1) &^ (line -
 type Writer struct{ e end }
 
 // NewWriter returns the writing end of the ring in mem, which is [Size] bytes
-// long and was zero before either end first used it.
+// long, is aligned to 8, and was zero before either end first used it.
 func NewWriter(mem []byte) (*Writer, error) {
 	e, err := open(mem)
 	if err != nil {
@@ -89,13 +89,14 @@ func NewWriter(mem []byte) (*Writer, error) {
 func (w *Writer) MaxChunk() int { return len(w.e.records)/2 - lengthSize }
 
 // Reserve returns room for a chunk of n bytes, aligned to 8, or nil if the ring
-// is too full. The reader sees nothing until [Writer.Commit].
+// is too full. The reader sees nothing until [Writer.Commit]. Another Reserve
+// before that gives the room up, whether or not it succeeds.
 func (w *Writer) Reserve(n int) ([]byte, error) {
+	e := &w.e
+	e.held = 0
 	if n < 0 || n > w.MaxChunk() {
 		return nil, fmt.Errorf("ring: a chunk of %d bytes is not between 0 and %d", n, w.MaxChunk())
 	}
-	e := &w.e
-	e.held = 0
 	capacity, size, skip := uint64(len(e.records)), recordSize(uint64(n)), uint64(0)
 	if rest := uint64(len(e.rest(e.pos))); rest < size {
 		skip = rest
@@ -118,8 +119,8 @@ func (w *Writer) Reserve(n int) ([]byte, error) {
 	return record[lengthSize:][:n:n], nil
 }
 
-// Commit adds the reserved chunk to the queue. It synchronizes before the
-// [Reader.Peek] that returns the chunk.
+// Commit adds the reserved chunk, if there is one, to the queue. It synchronizes
+// before the [Reader.Peek] that returns the chunk.
 func (w *Writer) Commit() { w.e.advance(w.e.written) }
 
 func (e *end) advance(counter *atomic.Uint64) {
@@ -165,6 +166,6 @@ func (r *Reader) Peek() ([]byte, error) {
 	return record[lengthSize:][:n:n], nil
 }
 
-// Release removes the chunk that [Reader.Peek] returned, and lets the writer
-// reuse its room.
+// Release removes the chunk that [Reader.Peek] returned, if there is one, and lets
+// the writer reuse its room.
 func (r *Reader) Release() { r.e.advance(r.e.read) }

@@ -106,6 +106,20 @@ func TestRefusesBadArguments(t *testing.T) {
 	}
 }
 
+func TestAFailedReserveLeavesNothingToCommit(t *testing.T) {
+	w, r := ends(t, 256, 0)
+	if room, err := w.Reserve(8); room == nil {
+		t.Fatal("no room: ", err)
+	}
+	if _, err := w.Reserve(w.MaxChunk() + 1); err == nil {
+		t.Fatal("no error for too long a chunk")
+	}
+	w.Commit()
+	if chunk, err := r.Peek(); chunk != nil || err != nil {
+		t.Errorf("the reader got %x, %v", chunk, err)
+	}
+}
+
 func FuzzDamagedMemory(f *testing.F) {
 	f.Add(uint64(64), uint64(0), []byte{200})
 	f.Add(uint64(128), uint64(64), bytes.Repeat([]byte{255}, 256))
