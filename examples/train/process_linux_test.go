@@ -99,7 +99,8 @@ func TestSurvivesAKill(t *testing.T) {
 	for _, victim := range []int{0, 2} {
 		out := &killer{victim: victim}
 		var notices bytes.Buffer
-		opts := launch.Options{Size: 3, Min: 2, Env: asMain, Prefix: true, Stdout: out, Stderr: &notices, TimeLimit: time.Minute}
+		env := append([]string{"HUDDLE_TEST_VICTIM=" + strconv.Itoa(victim)}, asMain...)
+		opts := launch.Options{Size: 3, Min: 2, Env: env, Prefix: true, Stdout: out, Stderr: &notices, TimeLimit: time.Minute}
 		args := append([]string{"-c", `echo pid $$; exec "$@"`, "sh"}, testexec.Argv("-steps", steps)...)
 		err := launch.Run(t.Context(), opts, "sh", args...)
 		t.Log(notices.String())

@@ -145,7 +145,7 @@ func (t *trainer) report(ctx context.Context, c *collective.Comm) error {
 }
 
 // say prints a line on rank 0 only.
-func say(c *collective.Comm, format string, args ...any) {
+var say = func(c *collective.Comm, format string, args ...any) {
 	if c.Rank() == 0 {
 		fmt.Printf(format+"\n", args...)
 	}

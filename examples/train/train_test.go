@@ -7,7 +7,9 @@ import (
 	"math/rand/v2"
 	"os"
 	"slices"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/examples/internal/fashion"
@@ -16,9 +18,26 @@ import (
 // TestMain lets this binary stand in for the example.
 func TestMain(m *testing.M) {
 	if os.Getenv("HUDDLE_TEST_MAIN") != "" {
+		if victim := os.Getenv("HUDDLE_TEST_VICTIM"); victim != "" && victim == os.Getenv("HUDDLE_RANK") {
+			stopHalfWay()
+		}
 		main()
 	}
 	os.Exit(m.Run())
+}
+
+// stopHalfWay makes this rank wait at its fifth report of progress, so that the job
+// cannot finish before a test that is slow to kill the rank has done so.
+func stopHalfWay() {
+	speak, reports := say, 0
+	say = func(c *collective.Comm, format string, args ...any) {
+		speak(c, format, args...)
+		if strings.Contains(format, "loss") {
+			if reports++; reports == 5 {
+				time.Sleep(time.Hour)
+			}
+		}
+	}
 }
 
 // The gradient must match the slope of the loss, measured either side.
