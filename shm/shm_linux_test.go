@@ -62,7 +62,7 @@ func TestAcrossProcesses(t *testing.T) {
 		mem = create(t)
 		_, err = mem.Carve(first.Len)
 		check(t, err)
-		child := testexec.Command(ctx, []string{"SHM_TEST_CHILD=1"}, "-test.run=^TestAcrossProcesses$")
+		child := testexec.Command(ctx, []string{"SHM_TEST_CHILD=1"}, testexec.Only(t)...)
 		child.ExtraFiles, child.Stderr = []*os.File{mem.File()}, os.Stderr
 		check(t, child.Start())
 		defer func() { check(t, child.Wait()) }()

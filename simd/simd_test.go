@@ -153,7 +153,7 @@ func TestLevelFromEnvironment(t *testing.T) {
 	best := kernel.Levels()[0]
 	for value, want := range map[string]string{"": best, best: best, "Generic": "generic", "avx9000": best} {
 		env := []string{"SIMD_TEST_PRINT_LEVEL=1", "HUDDLE_SIMD=" + value}
-		out, err := testexec.Command(t.Context(), env, "-test.run=^TestLevelFromEnvironment$").Output()
+		out, err := testexec.Command(t.Context(), env, testexec.Only(t)...).Output()
 		if got, _, _ := strings.Cut(string(out), "\n"); err != nil || got != want {
 			t.Errorf("HUDDLE_SIMD=%s: level %q, error %v; want %s", value, got, err, want)
 		}

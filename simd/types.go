@@ -1,8 +1,9 @@
 package simd
 
 import (
-	"github.com/x448/float16"
 	"strconv"
+
+	"github.com/x448/float16"
 
 	"github.com/huddle/huddle/internal/kernel"
 )

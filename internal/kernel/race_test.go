@@ -31,7 +31,7 @@ func TestRacesOnBuffersAreReported(t *testing.T) {
 		return
 	}
 	for name := range races {
-		child := testexec.Command(t.Context(), []string{"KERNEL_TEST_RACE=" + name}, "-test.run=^"+t.Name()+"$")
+		child := testexec.Command(t.Context(), []string{"KERNEL_TEST_RACE=" + name}, testexec.Only(t)...)
 		if out, err := child.CombinedOutput(); !bytes.Contains(out, []byte("DATA RACE")) {
 			t.Errorf("%s: no race was reported (%v):\n%s", name, err, out)
 		}

@@ -2,16 +2,17 @@
 // benchmarks of the layers above package collective.
 //
 // The benchmark's own goroutine is rank 0. A process peer is the test binary started
-// again, told to run only the current benchmark.
+// again, told to run only the current benchmark, which is how it gets the function.
+// Package bench cannot do this: its ranks are all started by package launch, and
+// pick their calls from a table by name.
 package rankbench
 
 import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"os"
-	"regexp"
-	"strings"
 	"testing"
 
 	"github.com/huddle/huddle/collective"
@@ -48,8 +49,10 @@ func Each(b *testing.B, setup Setup) {
 }
 
 func processes(b *testing.B, setup Setup) error {
+	ctx, cancel := context.WithCancel(b.Context())
+	defer cancel()
 	as := func(name string, rank int) error {
-		c, err := collective.Join(b.Context(), collective.Config{Name: name, Rank: rank, Size: 2})
+		c, err := collective.Join(ctx, collective.Config{Name: name, Rank: rank, Size: 2})
 		if err != nil {
 			return err
 		}
@@ -59,12 +62,16 @@ func processes(b *testing.B, setup Setup) error {
 		return as(name, 1)
 	}
 	name := "bench-" + rand.Text()[:12]
-	only := "^" + strings.ReplaceAll(regexp.QuoteMeta(b.Name()), "/", "$/^") + "$"
-	peer := testexec.Command(b.Context(), []string{jobVar + "=" + name}, "-test.run=^$", "-test.bench="+only, "-test.benchtime=1x")
-	if err := peer.Start(); err != nil {
-		return err
-	}
-	return errors.Join(as(name, 0), peer.Wait())
+	peer := make(chan error)
+	go func() {
+		out, err := testexec.Command(ctx, []string{jobVar + "=" + name}, testexec.Only(b)...).CombinedOutput()
+		if err != nil {
+			err = fmt.Errorf("rank 1: %w\n%s", err, out)
+		}
+		cancel() // It may never have joined.
+		peer <- err
+	}()
+	return errors.Join(as(name, 0), <-peer)
 }
 
 // run calls the operation as many times as rank 0 has been asked to, after some

@@ -14,7 +14,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -119,18 +118,14 @@ func StartFor(t *testing.T, limit time.Duration, size int, prepare func(*Rank), 
 	if IsRank() {
 		runRank(t, limit, main)
 	}
-	levels := strings.Split(t.Name(), "/")
-	for i, level := range levels {
-		levels[i] = "^" + regexp.QuoteMeta(level) + "$"
-	}
 	ctx, cancel := context.WithTimeout(context.Background(), limit+10*time.Second)
 	t.Cleanup(cancel)
 	name := "test-" + rand.Text()[:12]
-	short := "-test.short=" + strconv.FormatBool(testing.Short())
+	args := append(testexec.Only(t), "-test.short="+strconv.FormatBool(testing.Short()))
 	ranks := make([]*Rank, size)
 	for i := range ranks {
 		env := []string{testVar + "=" + t.Name(), "HUDDLE_NAME=" + name, "HUDDLE_RANK=" + strconv.Itoa(i), "HUDDLE_SIZE=" + strconv.Itoa(size)}
-		r := &Rank{Cmd: testexec.Command(ctx, env, "-test.run="+strings.Join(levels, "/"), short), Name: name, Number: i}
+		r := &Rank{Cmd: testexec.Command(ctx, env, args...), Name: name, Number: i}
 		r.Stdout, r.Stderr = &r.output, &r.output
 		if prepare != nil {
 			prepare(r)

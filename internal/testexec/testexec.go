@@ -6,6 +6,8 @@ import (
 	"context"
 	"os"
 	"os/exec"
+	"regexp"
+	"strings"
 	"testing"
 )
 
@@ -30,6 +32,16 @@ func Argv(args ...string) []string {
 		argv = append([]string{emulator}, argv...)
 	}
 	return argv
+}
+
+// Only returns the flags that make a test binary run tb and nothing else. A benchmark
+// is run once.
+func Only(tb testing.TB) []string {
+	pattern := "^" + strings.ReplaceAll(regexp.QuoteMeta(tb.Name()), "/", "$/^") + "$"
+	if _, ok := tb.(*testing.B); ok {
+		return []string{"-test.run=^$", "-test.bench=" + pattern, "-test.benchtime=1x"}
+	}
+	return []string{"-test.run=" + pattern}
 }
 
 // Command returns a command that runs this binary with args, and with env
