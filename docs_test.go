@@ -62,7 +62,7 @@ func TestDocsLinkToFilesThatExist(t *testing.T) {
 func TestReferenceListsEveryFlagAndVariable(t *testing.T) {
 	reference := filesEnding(t, "reference.md")["docs/reference.md"]
 	for line := range strings.Lines(filesEnding(t, "api.txt")["api.txt"]) {
-		page, words := reference, strings.Fields(line)
+		page, words := reference, strings.Fields(strings.TrimSuffix(line, " VALUE\n"))
 		if words[0] == "command:" {
 			_, page, _ = strings.Cut(page, "## huddle "+words[2]+"\n")
 			page, _, _ = strings.Cut(page, "\n## ")

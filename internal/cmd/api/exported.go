@@ -7,9 +7,14 @@ import (
 	"go/types"
 	"io"
 	"os"
-	"slices"
+	"path"
+	"regexp"
 	"strings"
 )
+
+const module = "github.com/huddle/huddle"
+
+func isInternal(pkg string) bool { return strings.Contains(pkg+"/", "/internal/") }
 
 // exported lists the API of the importable packages of the module in dir.
 func exported(dir string) ([]string, error) {
@@ -22,18 +27,22 @@ func exported(dir string) ([]string, error) {
 	for line := range strings.Lines(out) {
 		f := strings.Split(strings.TrimSuffix(line, "\n"), "\t")
 		compiled[f[0]] = f[3]
-		if f[1] != "main" && f[2] == "false" && f[3] != "" && !strings.Contains(f[0]+"/", "/internal/") {
+		if f[1] != "main" && f[2] == "false" && f[3] != "" && !isInternal(f[0]) {
 			public = append(public, f[0])
 		}
 	}
-	imp := importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) { return os.Open(compiled[path]) })
+	imp := importer.ForCompiler(token.NewFileSet(), "gc", func(name string) (io.ReadCloser, error) { return os.Open(compiled[name]) })
 	var lines []string
-	for _, path := range public {
-		pkg, err := imp.Import(path)
+	for _, name := range public {
+		pkg, err := imp.Import(name)
 		if err != nil {
 			return nil, err
 		}
-		lines = append(lines, describe(pkg)...)
+		more, err := describe(pkg)
+		if err != nil {
+			return nil, err
+		}
+		lines = append(lines, more...)
 	}
 	return lines, nil
 }
@@ -41,88 +50,138 @@ func exported(dir string) ([]string, error) {
 // describe returns a line for each thing that pkg promises. Whatever may be added
 // without breaking a program, such as a field or a method, has a line of its own.
 // An interface has one line in all, so that a new method is a broken promise.
-func describe(pkg *types.Package) []string {
+// It fails if pkg exposes a type that has no lines, and so could change unnoticed.
+func describe(pkg *types.Package) ([]string, error) {
 	d := describer{pkg: pkg}
+	d.add("package %s", pkg.Path())
 	for _, name := range pkg.Scope().Names() {
+		if !token.IsExported(name) {
+			continue
+		}
 		switch obj := pkg.Scope().Lookup(name).(type) {
 		case *types.Const:
-			d.add(obj, "const %s %s = %v", name, d.typ(obj.Type()), obj.Val())
+			d.add("const %s %s = %s", name, d.typ(obj.Type()), obj.Val().ExactString())
 		case *types.Var:
-			d.add(obj, "var %s %s", name, d.typ(obj.Type()))
+			d.add("var %s %s", name, d.typ(obj.Type()))
 		case *types.Func:
-			d.add(obj, "func %s%s", name, d.signature(obj.Signature()))
+			d.add("func %s%s", name, d.signature(obj.Signature()))
 		case *types.TypeName:
-			if obj.Exported() {
-				d.declaredType(obj)
-			}
+			d.declaredType(obj)
 		}
 	}
-	return d.lines
+	if d.hidden != nil {
+		return nil, fmt.Errorf("%s exposes types that are not public: %s", pkg.Path(), strings.Join(d.hidden, ", "))
+	}
+	return d.lines, nil
 }
 
 type describer struct {
-	pkg   *types.Package
-	lines []string
+	pkg    *types.Package
+	lines  []string
+	hidden []string // the unexported and internal types that lines mention
 }
 
-func (d *describer) add(obj types.Object, format string, args ...any) {
-	if obj.Exported() {
-		d.lines = append(d.lines, d.pkg.Name()+": "+fmt.Sprintf(format, args...))
-	}
+func (d *describer) add(format string, args ...any) {
+	d.lines = append(d.lines, d.pkg.Name()+": "+fmt.Sprintf(format, args...))
 }
 
 func (d *describer) declaredType(obj *types.TypeName) {
 	named, ok := obj.Type().(*types.Named)
 	if !ok {
-		d.add(obj, "type %s = %s", obj.Name(), d.typ(types.Unalias(obj.Type())))
+		d.add("type %s = %s", obj.Name(), d.typ(types.Unalias(obj.Type())))
 		return
 	}
 	name := obj.Name() + d.typeParams(named.TypeParams())
 	switch t := named.Underlying().(type) {
-	case *types.Struct:
-		d.add(obj, "type %s struct", name)
-		opaque := slices.ContainsFunc(slices.Collect(t.Fields()), func(v *types.Var) bool { return !v.Exported() })
-		if types.Comparable(t) && !opaque {
-			d.add(obj, "type %s is comparable", name)
-		}
-		for field := range t.Fields() {
-			d.add(field, "field %s.%s %s", obj.Name(), field.Name(), d.typ(field.Type()))
-		}
 	case *types.Interface:
-		d.declaredInterface(obj, name, t)
+		d.declaredInterface(name, t)
+		return
+	case *types.Struct:
+		d.add("type %s struct", name)
+		if types.Comparable(t) {
+			d.add("type %s is comparable", name)
+		}
+		d.fields(obj.Name(), t, map[*types.Struct]bool{})
 	default:
-		d.add(obj, "type %s %s", name, d.typ(t))
+		d.add("type %s %s", name, d.typ(t))
 	}
-	for method := range named.Methods() {
-		d.add(method, "method (%s) %s%s", d.typ(method.Signature().Recv().Type()), method.Name(), d.signature(method.Signature()))
-	}
-}
-
-func (d *describer) declaredInterface(obj *types.TypeName, name string, t *types.Interface) {
-	var methods []string
-	for method := range t.Methods() {
-		methods = append(methods, method.Name()+d.signature(method.Signature()))
-	}
-	d.add(obj, "type %s interface{%s}", name, strings.Join(methods, "; "))
-	for embedded := range t.EmbeddedTypes() {
-		if union, ok := embedded.(*types.Union); ok { // A constraint may grow.
-			for term := range union.Terms() {
-				d.add(obj, "type %s admits %s", name, d.typ(types.NewUnion([]*types.Term{term})))
-			}
+	// Method sets include what embedded types bring.
+	onValue := types.NewMethodSet(named)
+	for selection := range types.NewMethodSet(types.NewPointer(named)).Methods() {
+		method, receiver := selection.Obj().(*types.Func), obj.Name()
+		if onValue.Lookup(method.Pkg(), method.Name()) == nil {
+			receiver = "*" + receiver
+		}
+		if method.Exported() {
+			d.add("method (%s) %s%s", receiver, method.Name(), d.signature(method.Signature()))
 		}
 	}
 }
 
-// typ is types.TypeString without the names of parameters, which may change.
+// fields lists the exported fields of t, and of the structs that it embeds.
+func (d *describer) fields(owner string, t *types.Struct, seen map[*types.Struct]bool) {
+	seen[t] = true
+	for field := range t.Fields() {
+		inner := field.Type()
+		if field.Exported() {
+			d.add("field %s.%s %s", owner, field.Name(), d.typ(inner))
+		}
+		if pointer, ok := inner.(*types.Pointer); ok {
+			inner = pointer.Elem()
+		}
+		if s, ok := inner.Underlying().(*types.Struct); ok && field.Embedded() && !seen[s] {
+			d.fields(owner, s, seen)
+		}
+	}
+}
+
+// declaredInterface lets a constraint grow if it is one union. Anything else that
+// limits its types is part of the interface's one line.
+func (d *describer) declaredInterface(name string, t *types.Interface) {
+	var parts []string
+	for method := range t.Methods() {
+		parts = append(parts, method.Name()+d.signature(method.Signature()))
+	}
+	grows := false
+	for embedded := range t.EmbeddedTypes() {
+		if inner, ok := embedded.Underlying().(*types.Interface); ok && inner.IsMethodSet() {
+			continue
+		}
+		union, ok := embedded.(*types.Union)
+		if !ok || grows {
+			parts = append(parts, d.typ(embedded))
+			continue
+		}
+		grows, parts = true, append(parts, "a union")
+		for term := range union.Terms() {
+			d.add("type %s admits %s", name, d.typ(types.NewUnion([]*types.Term{term})))
+		}
+	}
+	d.add("type %s interface{%s}", name, strings.Join(parts, "; "))
+}
+
+// qualified matches a type's name after the path of its package.
+var qualified = regexp.MustCompile(`(\w[\w./-]*)\.(\w+)`)
+
+// typ is types.TypeString without the names of parameters, which may change. A type
+// from another module keeps its package's whole path.
 func (d *describer) typ(t types.Type) string {
 	if sig, ok := t.(*types.Signature); ok {
 		return "func" + d.signature(sig)
 	}
-	return types.TypeString(t, func(p *types.Package) string {
-		if p == d.pkg {
-			return ""
+	return qualified.ReplaceAllStringFunc(types.TypeString(t, nil), func(full string) string {
+		match := qualified.FindStringSubmatch(full)
+		from, name := match[1], match[2]
+		if isInternal(from) || !token.IsExported(name) {
+			d.hidden = append(d.hidden, full)
 		}
-		return p.Name()
+		switch {
+		case from == d.pkg.Path():
+			return name
+		case strings.HasPrefix(from, module+"/"):
+			return path.Base(from) + "." + name
+		}
+		return full
 	})
 }
 

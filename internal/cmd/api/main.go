@@ -1,10 +1,10 @@
 // Api keeps the promise that programs written for one release work with the next.
 //
 // The file api.txt has a line for everything that a program can depend on: each
-// exported name with its type, each flag of the huddle command and each
-// environment variable. Run from the repository's root, this command fails if a
-// line no longer holds, or if something is exported that has no line. With -update
-// it adds the new lines. It never removes one.
+// import path, each exported name with its type, each flag and JSON field of the
+// huddle command, and each environment variable. Run from the repository's root,
+// this command fails if a line no longer holds, or if something is exported that has
+// no line. With -update it adds the new lines. It never removes one.
 package main
 
 import (
@@ -28,6 +28,7 @@ func main() {
 		func() ([]string, error) { return exported(".") },
 		func() ([]string, error) { return exported("mpi") },
 		commandFlags,
+		outputFields,
 		variables,
 	} {
 		lines, err := list()

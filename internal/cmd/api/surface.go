@@ -1,17 +1,22 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
+	"reflect"
 	"regexp"
 	"strings"
+
+	"github.com/huddle/huddle/internal/bench"
+	"github.com/huddle/huddle/internal/inspect"
 )
 
 var (
 	commandLine  = regexp.MustCompile(`(?m)^  ([a-z]+)  `)
-	flagLine     = regexp.MustCompile(`(?m)^  (-[a-zA-Z][\w-]*)`)
-	variableName = regexp.MustCompile(`"(HUDDLE_[A-Z_]+)["=]`)
+	flagLine     = regexp.MustCompile(`(?m)^  (-[a-zA-Z][\w-]*)( \S)?`)
+	variableName = regexp.MustCompile(`"(HUDDLE_\w+)["=]`)
 	// These pass between copies of one program, or are for tests.
 	privateName = regexp.MustCompile(`^HUDDLE_(TEST_.*|SELF_TEST|BENCH_.*)$`)
 )
@@ -39,10 +44,39 @@ func commandFlags() (lines []string, err error) {
 			return nil, err
 		}
 		for _, flag := range flagLine.FindAllStringSubmatch(help, -1) {
-			lines = append(lines, name+" "+flag[1])
+			line := name + " " + flag[1]
+			if flag[2] != "" {
+				line += " VALUE"
+			}
+			lines = append(lines, line)
 		}
 	}
 	return lines, nil
+}
+
+// outputFields lists what the huddle command prints with -json.
+func outputFields() ([]string, error) {
+	return append(
+		jsonFields("json: huddle bench ", reflect.TypeFor[bench.Row]()),
+		jsonFields("json: huddle inspect .jobs", reflect.TypeFor[[]inspect.Job]())...,
+	), nil
+}
+
+// jsonFields returns a line for each number, string or boolean in a t, with its path
+// as jq writes it.
+func jsonFields(path string, t reflect.Type) (lines []string) {
+	switch t.Kind() {
+	case reflect.Slice:
+		return jsonFields(path+"[]", t.Elem())
+	case reflect.Struct:
+		for field := range t.Fields() {
+			if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); field.IsExported() && name != "-" {
+				lines = append(lines, jsonFields(path+"."+cmp.Or(name, field.Name), field.Type)...)
+			}
+		}
+		return lines
+	}
+	return []string{path + " " + strings.TrimRight(t.Kind().String(), "0123456789")}
 }
 
 // variables lists the environment variables named in the source of the library
