@@ -43,6 +43,16 @@ Calls:
   sendrecv       each rank sends to the next
   floor          no communication: each rank reads and writes its buffer once
 
+Fields of -json, which may gain more:
+  call type operator ranks kind buffers bound kernels  what was measured
+  bytes count            the size, in bytes and in elements
+  path                   inline, staged or direct
+  samples_us time_us     every sample, and their median
+  iterations             calls in a sample
+  algbw_GBps busbw_GBps  the bandwidths
+  wrong                  wrong elements, over all ranks
+A call that has no operator or no path leaves that field out.
+
 Flags:
 `
 
@@ -122,7 +132,7 @@ func parseBench(args []string) (spec bench.Spec, asJSON bool, err error) {
 	}
 	spec.Bind = *bind || !given["bind"] && spec.Kind == bench.Processes && bench.Fits(spec.Ranks)
 	spec.Calls = strings.Split(bench.CallName(*calls), ",")
-	if *calls == "all" {
+	if bench.CallName(*calls) == "all" {
 		spec.Calls = slices.DeleteFunc(bench.Calls(), func(name string) bool { return spec.CheckCall(name) != nil })
 	}
 	if err = cmp.Or(err, spec.Check()); err != nil {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -15,6 +16,9 @@ func TestBenchFlags(t *testing.T) {
 		!slices.Equal(spec.Calls, []string{"allgather", "scan"}) || !slices.Equal(spec.Sizes, []int{1024, 4096, 16384}) {
 		t.Errorf("got %+v, %v", spec, err)
 	}
+	if spec, _, err := parseBench([]string{"-call", "All"}); err != nil || !slices.Equal(spec.Calls, bench.Calls()) {
+		t.Errorf("-call All gave %v, %v", spec.Calls, err)
+	}
 	for args, says := range map[string]string{
 		"allgather":              "-call allgather",
 		"-call dance":            "choose from allreduce",
@@ -27,6 +31,7 @@ func TestBenchFlags(t *testing.T) {
 		"-o xor":                 "integer type",
 		"-n 0":                   "1 to 512",
 		"-samples 0":             "positive",
+		"-samples 9999999":       "at most",
 		"-buffers big":           "ordinary or alloc",
 		"-kind goroutines -bind": "only process ranks",
 	} {
@@ -39,6 +44,15 @@ func TestBenchFlags(t *testing.T) {
 func TestBenchHelpNamesEveryCall(t *testing.T) {
 	for _, name := range bench.Calls() {
 		if !slices.Contains(strings.Fields(benchHelp), name) {
+			t.Errorf("the help lacks %s", name)
+		}
+	}
+}
+
+func TestBenchHelpNamesEveryJSONField(t *testing.T) {
+	_, section, _ := strings.Cut(benchHelp, "Fields of -json")
+	for field := range reflect.TypeFor[bench.Row]().Fields() {
+		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); !slices.Contains(strings.Fields(section), name) {
 			t.Errorf("the help lacks %s", name)
 		}
 	}

@@ -1,10 +1,11 @@
 package bench
 
 import (
+	"github.com/x448/float16"
+
 	"github.com/huddle/huddle/internal/buffer"
 	"github.com/huddle/huddle/internal/kernel"
 	"github.com/huddle/huddle/simd"
-	"github.com/x448/float16"
 )
 
 // period is the bytes after which inputs repeat. It is short, so that rewriting

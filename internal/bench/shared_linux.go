@@ -5,8 +5,9 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/huddle/huddle/internal/layout"
 	"golang.org/x/sys/unix"
+
+	"github.com/huddle/huddle/internal/layout"
 )
 
 // sharedBytes asks the kernel how much of this process's job's memory has pages.

@@ -30,6 +30,9 @@ const (
 	Alloc      = "alloc"
 )
 
+// maxSamples keeps the list of samples, which every rank holds, small.
+const maxSamples = 1_000_000
+
 // A Spec asks for each of Calls to be measured at each of Sizes, in one job.
 type Spec struct {
 	Calls   []string // from [Calls]
@@ -70,6 +73,8 @@ func (s Spec) Check() error {
 		return errors.New("only process ranks can be bound to cores")
 	case s.Samples < 1 || s.Iterations < 0 || s.SampleTime <= 0:
 		return errors.New("the samples, their time and their iterations must be positive")
+	case s.Samples > maxSamples:
+		return fmt.Errorf("there can be at most %d samples, not %d", maxSamples, s.Samples)
 	case len(s.Calls) == 0 || len(s.Sizes) == 0:
 		return errors.New("there is nothing to measure: give a call and a size")
 	}

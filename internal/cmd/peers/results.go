@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"github.com/klauspost/cpuid/v2"
+
 	"github.com/huddle/huddle/internal/bench"
 	"github.com/huddle/huddle/internal/host"
 )
