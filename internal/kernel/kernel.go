@@ -8,7 +8,7 @@
 // computed has all its bits set.
 package kernel
 
-//go:generate go run -C ../../simd/_gen . -dir ../../internal/kernel
+//go:generate go run -C ../../simd/_gen .
 
 import (
 	"unsafe"

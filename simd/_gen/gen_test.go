@@ -18,7 +18,7 @@ func TestCommittedFilesAreCurrent(t *testing.T) {
 		t.Fatal(err)
 	}
 	for name, want := range files {
-		got, err := os.ReadFile(filepath.Join("../../internal/kernel", name))
+		got, err := os.ReadFile(filepath.Join(kernelDir, name))
 		if err != nil {
 			t.Fatal(err)
 		}
