@@ -24,7 +24,7 @@ func TestRaceOnABufferIsReported(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			if os.Getenv(racing) == "" {
-				out, err := testexec.Command(t.Context(), []string{racing + "=1", "GORACE=halt_on_error=1"}, "-test.run=^"+t.Name()+"$").CombinedOutput()
+				out, err := testexec.Command(t.Context(), []string{racing + "=1", "GORACE=halt_on_error=1"}, testexec.Only(t)...).CombinedOutput()
 				if err == nil || !bytes.Contains(out, []byte("DATA RACE")) || !bytes.Contains(out, []byte("scribbleOn")) {
 					t.Errorf("the race was not reported: %v\n%s", err, out)
 				}

@@ -12,7 +12,7 @@ import (
 	"strings"
 
 	"github.com/huddle/huddle/internal/bench"
-	"github.com/huddle/huddle/internal/host"
+	"github.com/huddle/huddle/internal/bytesize"
 	"github.com/huddle/huddle/internal/job"
 	"github.com/huddle/huddle/simd"
 )
@@ -186,7 +186,7 @@ func (p *benchProgress) next() {
 	}
 	point := p.points[p.started]
 	p.started++
-	text := fmt.Sprintf("# %d of %d: %s, %s", p.started, len(p.points), point.Call, host.Bytes(int64(point.Bytes)))
+	text := fmt.Sprintf("# %d of %d: %s, %s", p.started, len(p.points), point.Call, bytesize.Format(int64(point.Bytes)))
 	if p.terminal {
 		p.width = len(text)
 		fmt.Fprint(os.Stderr, text, "\r")

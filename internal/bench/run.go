@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/huddle/huddle/collective"
+	"github.com/huddle/huddle/internal/bytesize"
 	"github.com/huddle/huddle/internal/host"
 	"github.com/huddle/huddle/internal/testexec"
 	"github.com/huddle/huddle/launch"
@@ -29,7 +30,7 @@ func Run(ctx context.Context, s Spec, report func(Result), args ...string) error
 	}
 	// The kernel would sooner kill a process than refuse it an ordinary slice.
 	if err := host.CheckMemory(s.memory()); err != nil {
-		return fmt.Errorf("bench: %d ranks at %s: %w; choose smaller sizes", s.Ranks, host.Bytes(int64(slices.Max(s.Sizes))), err)
+		return fmt.Errorf("bench: %d ranks at %s: %w; choose smaller sizes", s.Ranks, bytesize.Format(int64(slices.Max(s.Sizes))), err)
 	}
 	if s.Kind == Goroutines {
 		return collective.Run(ctx, s.Ranks, func(ctx context.Context, c *collective.Comm) error {

@@ -94,6 +94,3 @@ func cgroupMemory(sys fs.FS, g cgroup, outermost bool) (limit, used int64) {
 	used, _ = readNumber(sys, g.dir+usedFile)
 	return limit, used - stat[prefix+"active_file"] - stat[prefix+"inactive_file"] - stat["slab_reclaimable"]
 }
-
-// Bytes is [bytesize.Format].
-func Bytes(n int64) string { return bytesize.Format(n) }

@@ -13,6 +13,7 @@ import (
 	"github.com/klauspost/cpuid/v2"
 
 	"github.com/huddle/huddle/internal/bench"
+	"github.com/huddle/huddle/internal/bytesize"
 	"github.com/huddle/huddle/internal/host"
 )
 
@@ -41,7 +42,7 @@ type series struct {
 func newResults(contenders []contender) *results {
 	caches := host.ReadCaches()
 	machine := fmt.Sprintf("%s, %d CPUs, L2 %s, L3 %s, %s/%s, %s", cpuid.CPU.BrandName, host.ReadCPUs().Usable(),
-		host.Bytes(int64(caches.L2)), host.Bytes(int64(caches.L3)), runtime.GOOS, runtime.GOARCH, runtime.Version())
+		bytesize.Format(int64(caches.L2)), bytesize.Format(int64(caches.L3)), runtime.GOOS, runtime.GOARCH, runtime.Version())
 	return &results{Machine: machine, Contenders: contenders}
 }
 
