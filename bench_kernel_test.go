@@ -61,7 +61,7 @@ func BenchmarkKernel(b *testing.B) {
 			bufs, n := kernelBuffers(t, sources+destinations, size), size/t.Size()
 			b.SetBytes(int64(size))
 			for b.Loop() {
-				kernel.Reduce(t, op, bufs[sources:], bufs[:sources], 0, n)
+				kernel.Reduce(t, op, bufs[sources:], bufs[:sources], n)
 			}
 		})
 	}

@@ -57,7 +57,7 @@ func pointers(ptrs []unsafe.Pointer, operands []buffer.Buffer, off, n int) ([]un
 }
 
 func (k *call) reduce(t kernel.Type, op kernel.Op, dsts, srcs []unsafe.Pointer, count int) {
-	k.counters.KernelCalls += int64(kernel.Reduce(t, op, dsts, srcs, 0, count))
+	k.counters.KernelCalls += int64(kernel.Reduce(t, op, dsts, srcs, count))
 }
 
 // dropOperands empties the operands, so that they keep no buffer alive.

@@ -26,7 +26,7 @@ func fold(c tensor.Call, dst []byte, srcs [][]byte) {
 		ptrs[r] = buffer.Pointer(src)
 	}
 	t := kernel.Type(c.Src.DType)
-	kernel.Reduce(t, kernel.Op(c.Op), []unsafe.Pointer{buffer.Pointer(dst)}, ptrs, 0, len(dst)/t.Size())
+	kernel.Reduce(t, kernel.Op(c.Op), []unsafe.Pointer{buffer.Pointer(dst)}, ptrs, len(dst)/t.Size())
 }
 
 // foldRound sets dst to the reduction of every rank's srcs[k.Rank()].

@@ -34,5 +34,5 @@ func reduce[T Number](t kernel.Type, op kernel.Op, dst []T, srcs [][]T) {
 	for _, src := range srcs {
 		addresses = append(addresses, address(src))
 	}
-	kernel.Reduce(t, op, []unsafe.Pointer{address(dst)}, addresses, 0, len(dst))
+	kernel.Reduce(t, op, []unsafe.Pointer{address(dst)}, addresses, len(dst))
 }

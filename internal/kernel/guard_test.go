@@ -45,7 +45,7 @@ func TestReduceStaysInsideGuardPages(t *testing.T) {
 					a, b, dst := edge(pages[0], size), edge(pages[1], size), edge(pages[2], size)
 					copy(a, p.srcs[0])
 					copy(b, p.srcs[1])
-					Reduce(typ, op, starts(dst), starts(a, b), 0, size/typ.Size())
+					Reduce(typ, op, starts(dst), starts(a, b), size/typ.Size())
 					p.compare(t, dst, p.want[:size])
 				}
 			}

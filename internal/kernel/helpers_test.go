@@ -87,7 +87,7 @@ func randomProblem(r *rand.Rand, t Type, op Op, sources, n int) problem {
 func (p problem) check(t *testing.T) {
 	t.Helper()
 	got := make([]byte, len(p.want))
-	Reduce(p.typ, p.op, starts(got), starts(p.srcs...), 0, len(got)/p.typ.Size())
+	Reduce(p.typ, p.op, starts(got), starts(p.srcs...), len(got)/p.typ.Size())
 	p.compare(t, got, p.want)
 }
 

@@ -42,17 +42,22 @@ type convertFunc func(dst, src unsafe.Pointer, n int)
 //		dsts[0][i], dsts[1][i], ... = v, v, ...
 //	}
 //
-// off is a byte offset added to every pointer. There are 1 to 512 destinations
-// and at least one source, at any alignment. A destination may be identical to
-// a source but must not otherwise overlap one. Check(t, op) must be nil.
+// There are 1 to 512 destinations and at least one source, at any alignment. A
+// destination may be identical to a source but must not otherwise overlap one.
+// Check(t, op) must be nil.
 //
 // Reduce returns the number of kernel calls that it made.
-func Reduce(t Type, op Op, dsts, srcs []unsafe.Pointer, off, n int) int {
-	by := 1
+func Reduce(t Type, op Op, dsts, srcs []unsafe.Pointer, n int) int {
+	op, by := withDivisor(op, len(srcs))
+	return reduce(t, op, hideAll(dsts), hideAll(srcs), 0, n, by)
+}
+
+// withDivisor returns op as the kernels take it: a mean is a sum that is divided.
+func withDivisor(op Op, sources int) (_ Op, by int) {
 	if op == Mean {
-		op, by = Sum, len(srcs)
+		return Sum, sources
 	}
-	return reduce(t, op, hideAll(dsts), hideAll(srcs), off, n, by)
+	return op, 1
 }
 
 // Divide sets dst[i] = src[i] / by for n elements of a floating-point type.

@@ -15,7 +15,7 @@ import (
 // happens in.
 func TestRacesOnBuffersAreReported(t *testing.T) {
 	dst, src := make([]byte, 256), make([]byte, 256)
-	reduce := func() { Reduce(Int8, Sum, starts(dst), starts(src), 0, len(dst)) }
+	reduce := func() { Reduce(Int8, Sum, starts(dst), starts(src), len(dst)) }
 	convert := func() { Convert(Float16, start(dst), BFloat16, start(src), len(dst)/2) }
 	writeSrc, readDst := func() { src[200] = 1 }, func() { t.Log(dst[200]) }
 	races := map[string][]func(){

@@ -30,7 +30,8 @@ func checkPlaced(t *testing.T, p problem, size, destinations int, shift func(k i
 		}
 		ps = append(ps, start(bufs[k][shift(k):]))
 	}
-	Reduce(p.typ, p.op, ps[len(p.srcs):], ps[:len(p.srcs)], off, size/p.typ.Size())
+	op, by := withDivisor(p.op, len(p.srcs))
+	reduce(p.typ, op, ps[len(p.srcs):], ps[:len(p.srcs)], off, size/p.typ.Size(), by)
 	for k := range bufs {
 		p.compare(t, bufs[k], wants[k])
 	}
@@ -79,7 +80,7 @@ func TestDestinationsMayBeSources(t *testing.T) {
 					for _, k := range chosen {
 						dsts = append(dsts, srcs[k])
 					}
-					Reduce(typ, op, starts(dsts...), starts(srcs...), 0, n)
+					Reduce(typ, op, starts(dsts...), starts(srcs...), n)
 					for _, dst := range dsts {
 						p.compare(t, dst, p.want)
 					}
@@ -106,8 +107,9 @@ func TestSpecialValues(t *testing.T) {
 			p.check(t)
 			got := make([]byte, len(p.want)) // again, with every element in a tail
 			dsts, srcs := starts(got), starts(p.srcs...)
+			op, by := withDivisor(p.op, len(srcs))
 			for off := 0; off < len(got); off += p.typ.Size() {
-				Reduce(p.typ, p.op, dsts, srcs, off, 1)
+				reduce(p.typ, op, dsts, srcs, off, 1, by)
 			}
 			p.compare(t, got, p.want)
 		}
@@ -153,7 +155,7 @@ func TestLongReductionIsSplit(t *testing.T) {
 		got := make([]byte, 4*n)
 		// Three buffers of 200 kB are between two and three times the bound.
 		for count, want := range map[int]int{0: 0, 2: 1, n: 3} {
-			if calls := Reduce(Float32, Sum, starts(got), starts(p.srcs...), 0, count); calls != want {
+			if calls := Reduce(Float32, Sum, starts(got), starts(p.srcs...), count); calls != want {
 				t.Errorf("%d elements took %d calls, want %d", count, calls, want)
 			}
 		}
@@ -191,7 +193,7 @@ func TestNothingEscapes(t *testing.T) {
 			if err := Check(TypeOf[float32](), Sum); err != nil {
 				t.Fatal(err)
 			}
-			Reduce(Float32, Sum, []unsafe.Pointer{pa}, []unsafe.Pointer{pa, pb}, 0, len(a))
+			Reduce(Float32, Sum, []unsafe.Pointer{pa}, []unsafe.Pointer{pa, pb}, len(a))
 			Divide(Float32, pa, pa, len(a), 3)
 			Convert(Float16, pa, Float32, pb, len(a))
 		})

@@ -37,10 +37,8 @@ const sliceBytes = 4 << 10
 // cache misses in flight, and this way those to another core's cache overlap with
 // those to memory.
 func Weave(t Type, op Op, dsts, srcs []unsafe.Pointer, copies []Copy, bytes int) (calls int) {
-	l, by, off := current.Load(), 1, 0
-	if op == Mean {
-		op, by = Sum, len(srcs)
-	}
+	l, off := current.Load(), 0
+	op, by := withDivisor(op, len(srcs))
 	woven := l.copy != nil
 	if len(srcs) > 0 {
 		woven = l.weave[t][op] != nil

@@ -24,7 +24,7 @@ func TestWeaveEqualsItsParts(t *testing.T) {
 		at := func(mem []byte, i int) unsafe.Pointer { return unsafe.Pointer(&mem[i*room+margin+shift]) }
 
 		if both := []unsafe.Pointer{at(want, own), at(want, lane)}; sources > 0 {
-			Reduce(typ, op, both, both, 0, n/typ.Size())
+			Reduce(typ, op, both, both, n/typ.Size())
 		}
 		pairs := [][2]int{{result, otherLane}, {otherLane, next}}[:copies]
 		var list []Copy
