@@ -17,6 +17,7 @@ import (
 // [Comm.Close] and the accessors are safe from any goroutine. Different Comms are
 // independent.
 type Comm struct {
+	_ [0]func() // leaves it free to gain any field: programs cannot compare it
 	*member
 
 	turn     atomic.Uint32

@@ -34,6 +34,8 @@ func now() time.Duration { return time.Since(epoch) }
 // A Waiter waits for conditions on behalf of one goroutine at a time. Keep it
 // between waits: it learns when yielding does harm.
 type Waiter struct {
+	_ [0]func() // leaves it free to gain any field: programs cannot compare it
+
 	Scope Scope
 	// Crowd is the number of parties for each CPU, rounded up. Above 1 the Waiter
 	// does not spin, which would only keep the awaited party from running.
@@ -57,9 +59,9 @@ func (w *Waiter) Wait(ctx context.Context, b *Bell, ready func() bool) error {
 	return nil
 }
 
-// Poll is the first half of [Waiter.Wait]. It spins and then yields, for about
-// a millisecond unless the crowd is large, and reports whether ready became true. It does not
-// allocate.
+// Poll is the first half of [Waiter.Wait]. It spins and then yields, for about a
+// millisecond unless the crowd is large, and reports whether ready became true. It
+// does not allocate.
 func (w *Waiter) Poll(ready func() bool) bool {
 	if w.Crowd > 1 {
 		return ready() || w.yield(ready)

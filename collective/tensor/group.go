@@ -22,6 +22,7 @@ import (
 // On every backend, a label from [collective.WithLabel] goes in front of a
 // collective's own, and ranks must agree on it. Messages ignore it.
 type Group struct {
+	_ [0]func() // leaves it free to gain any field: programs cannot compare it
 	*member
 
 	turn     atomic.Uint32

@@ -10,6 +10,7 @@ import (
 // A Result is the outcome of background work. Package collective's Work is defined
 // from it, so that the layers above that package can make one too.
 type Result struct {
+	_    [0]func() // leaves it free to gain any field: programs cannot compare it
 	done chan struct{}
 	err  error
 }
