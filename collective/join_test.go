@@ -98,6 +98,16 @@ func (f storeFunc) LoadOrStore(_ context.Context, key, value string) (string, er
 	return f(key, value)
 }
 
+func TestJoinIsUnsupportedWithoutProcessRanks(t *testing.T) {
+	if job.Processes {
+		t.Skip("this system has process ranks")
+	}
+	_, err := collective.Join(t.Context(), collective.Config{Name: "pair", Size: 2})
+	if err := expectError(err, errors.ErrUnsupported, nil, "use Run or Local"); err != nil {
+		t.Error(err)
+	}
+}
+
 func TestJoinStoreUsesTheStoredName(t *testing.T) {
 	if !job.Processes {
 		t.Skip("this system has no process ranks")
