@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/huddle/huddle/internal/fault"
+	"github.com/huddle/huddle/internal/group"
 	"github.com/huddle/huddle/internal/task"
 )
 
@@ -76,9 +77,13 @@ func (c *Comm) Start(ctx context.Context, f func(context.Context, *Comm) error) 
 
 func (c *Comm) runStarted(ctx context.Context, previous, w *Work, f func(context.Context, *Comm) error) {
 	if previous != nil {
+		patience := c.g.NewPatience(ctx)
 		select {
 		case <-previous.Done():
 		case <-ctx.Done():
+			if !previous.finished() {
+				_ = c.expireBehindStart(ctx, ctx.Err(), &patience) // The check below reports it.
+			}
 		case <-c.g.Ended():
 		}
 	}
@@ -129,7 +134,7 @@ func (c *Comm) awaitStarted(ctx context.Context, op string) error {
 		}
 		patience.Note(g.Progress())
 		if expired := patience.Expired(); expired != nil {
-			return c.report(op, 0, g.Expire(ctx, g.GaveUp(expired, g.Behind(), "an earlier Start has not finished", &patience)))
+			return c.report(op, 0, c.expireBehindStart(ctx, expired, &patience))
 		}
 		timer := time.NewTimer(patience.Nap())
 		select {
@@ -142,6 +147,16 @@ func (c *Comm) awaitStarted(ctx context.Context, op string) error {
 	}
 	c.started.Store(nil)
 	return nil
+}
+
+// expireBehindStart breaks the group because the wait for an earlier Start has ended.
+// If that Start is waiting for peers, it is they who are late.
+func (c *Comm) expireBehindStart(ctx context.Context, expired error, p *group.Patience) error {
+	blamed, state := []int{c.Rank()}, "an earlier Start has not finished"
+	if absent := c.g.Behind(); absent != nil {
+		blamed, state = absent, fault.Have(absent)+" not arrived, so "+state
+	}
+	return c.g.Expire(ctx, c.g.GaveUp(expired, blamed, state, p))
 }
 
 // guard is [task.Guard], with a crash as the failure of an operation.

@@ -85,6 +85,24 @@ func TestExpiryBehindAStart(t *testing.T) {
 	})
 }
 
+func TestExpiryBehindAStartNamesTheAbsent(t *testing.T) {
+	onBoth(t, 2, func(t *testing.T, ctx context.Context, world []*collective.Comm) {
+		for _, call := range []ranktest.Func{
+			startBarrier,
+			func(ctx context.Context, c *collective.Comm) error { return c.Start(ctx, startBarrier).Wait() },
+		} {
+			c := split(t, ctx, world, 2)[0]
+			posted := make(chan struct{})
+			first := c.Start(ctx, func(ctx context.Context, c *collective.Comm) error {
+				return c.Barrier(trip(ctx, afterOpening, func() { close(posted) }))
+			})
+			<-posted
+			must(t, want(call(expired(ctx), c), context.DeadlineExceeded, []int{1}, "rank 1 has not arrived"),
+				want(first.Wait(), context.DeadlineExceeded, []int{1}))
+		}
+	})
+}
+
 func TestLentCommEndsWithItsFunction(t *testing.T) {
 	onBoth(t, 2, func(t *testing.T, ctx context.Context, comms []*collective.Comm) {
 		var kept *collective.Comm

@@ -147,16 +147,12 @@ func (g *Group) Progress() int {
 	return int(g.Slots[0][g.Rank].Stamp.Load() + g.Slots[1][g.Rank].Stamp.Load())
 }
 
-// Behind returns the members that have not posted this member's latest step, or
-// else this member, since it is then the one that the others wait for. Like
+// Behind returns the members that have not posted this member's latest step. Like
 // Progress, it is safe beside a collective.
 func (g *Group) Behind() []int {
 	latest := func(member int) uint32 {
 		return layout.Latest(g.Slots[0][member].Stamp.Load(), g.Slots[1][member].Stamp.Load())
 	}
 	mine := latest(g.Rank)
-	if behind := g.Where(func(member int) bool { return latest(member) == mine-1 }); behind != nil {
-		return behind
-	}
-	return []int{g.Rank}
+	return g.Where(func(member int) bool { return latest(member) == mine-1 })
 }
