@@ -30,7 +30,7 @@ var (
 type Error struct {
 	Op    string // such as "allreduce"
 	Call  int64  // the collective's number on its Comm, from 1; otherwise 0
-	Ranks []int  // who is at fault: lost, absent, aborting or disagreeing
+	Ranks []int  // who is at fault, by rank in the Comm: lost, absent, aborting or disagreeing
 	Err   error
 }
 
@@ -64,9 +64,24 @@ func (m *member) report(op string, call int64, err error) error {
 	if err == nil {
 		return nil
 	}
+	e := m.newError(op, call, err)
 	if _, broken := errors.AsType[*group.Broken](err); broken {
-		m.broken.CompareAndSwap(nil, newError(op, call, err))
+		m.broken.CompareAndSwap(nil, e)
 		return m.broken.Load()
 	}
-	return newError(op, call, err)
+	return e
+}
+
+// newError adds the job's numbers for the ranks at fault, if they differ from the
+// Comm's. Launchers and huddle inspect use those.
+func (m *member) newError(op string, call int64, err error) *Error {
+	e := newError(op, call, err)
+	if origins := m.g.OriginsOf(e.Ranks); !slices.Equal(origins, e.Ranks) {
+		verb := "is"
+		if len(origins) > 1 {
+			verb = "are"
+		}
+		e.Err = fmt.Errorf("%w (%s of this Comm %s %s of the job)", err, fault.Names(e.Ranks), verb, fault.Names(origins))
+	}
+	return e
 }

@@ -19,7 +19,7 @@ func (c *Comm) Shrink(ctx context.Context) (*Comm, error) {
 	defer c.g.Leave()
 	g, err := c.g.Shrink(ctx)
 	if err != nil {
-		return nil, newError("shrink", 0, err)
+		return nil, c.newError("shrink", 0, err)
 	}
 	return newComm(g), nil
 }

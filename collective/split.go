@@ -39,11 +39,7 @@ func (k *call) split(color, key int) (child *group.Group, err error) {
 
 	var block layout.Handle
 	if len(members) > 0 && members[0] == k.rank {
-		origins := make([]int, len(members))
-		for i, r := range members {
-			origins[i] = g.Origins[r]
-		}
-		if block, err = g.Job.NewGroup(origins); err != nil {
+		if block, err = g.Job.NewGroup(g.OriginsOf(members)); err != nil {
 			return nil, g.Fail(err)
 		}
 		g.NextSlot().Table[0] = uint64(block)

@@ -3,6 +3,8 @@
 package failtest
 
 import (
+	"context"
+	"strings"
 	"testing"
 	"time"
 
@@ -43,4 +45,21 @@ func TestFailedSplitKeepsNoMemory(t *testing.T) {
 	if must(t, err); after-before >= 2*block {
 		t.Errorf("%d failed splits kept %d bytes; a group takes %d", tries, after-before, block)
 	}
+}
+
+func TestErrorsGiveTheJobsNumbersToo(t *testing.T) {
+	onBoth(t, 4, func(t *testing.T, ctx context.Context, world []*collective.Comm) {
+		comms := split(t, ctx, world, 2)
+		must(t, together(2, func(rank int) error {
+			err := collective.AllReduce(ctx, comms[2+rank], make([]int, rank), sum)
+			return want(err, collective.ErrMismatch, []int{0, 1}, "(ranks 0 and 1 of this Comm are ranks 2 and 3 of the job)")
+		}))
+		comms[1].Close()
+		comms[3].Close()
+		const note = "(rank 1 of this Comm is rank 3 of the job)"
+		must(t, want(recv(ctx, comms[2], 1), collective.ErrPeerLost, []int{1}, note), want(comms[2].Barrier(ctx), collective.ErrPeerLost, []int{1}, note))
+		if err := comms[0].Barrier(ctx); err == nil || strings.Contains(err.Error(), "of the job") {
+			t.Errorf("where the numbers are the same, got %v", err)
+		}
+	})
 }

@@ -143,7 +143,9 @@ func (g *Group) readCause() *fault.Fault {
 	if by >= uint32(g.Size) {
 		return fault.New(fault.ErrAborted, nil, "%v", fault.Damaged("no member broke the group"))
 	}
-	return g.withOrigins(DecodeCause(&g.Members[by].Cause, g.Size))
+	f := DecodeCause(&g.Members[by].Cause, g.Size)
+	f.Origins = g.OriginsOf(f.Ranks)
+	return f
 }
 
 // DecodeCause returns the fault that a member of a group of that size published.

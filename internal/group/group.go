@@ -115,6 +115,14 @@ func (g *Group) list(old, h layout.Handle) {
 	}
 }
 
+// OriginsOf returns the members' ranks in the job.
+func (g *Group) OriginsOf(members []int) (origins []int) {
+	for _, member := range members {
+		origins = append(origins, g.Origins[member])
+	}
+	return origins
+}
+
 // NewWaiter returns a waiter that suits the job.
 func (g *Group) NewWaiter() futex.Waiter {
 	return futex.Waiter{Scope: g.Job.Scope(), Crowd: g.Plan.Crowd}

@@ -51,13 +51,7 @@ func (g *Group) Loss(members ...int) *fault.Fault {
 	case len(members):
 		f.Text = fmt.Sprintf("%v: %s closed the Comm", fault.ErrPeerLost, fault.Have(members))
 	}
-	return g.withOrigins(f)
-}
-
-func (g *Group) withOrigins(f *fault.Fault) *fault.Fault {
-	for _, member := range f.Ranks {
-		f.Origins = append(f.Origins, g.Origins[member])
-	}
+	f.Origins = g.OriginsOf(members)
 	return f
 }
 

@@ -66,9 +66,7 @@ func (f *family) busy(h layout.Handle) (origins []int) {
 			continue
 		}
 		g.readRevocations(g.Job.Header.Revocations.Load())
-		for _, member := range g.Where(g.busy) {
-			origins = append(origins, g.Origins[member])
-		}
+		origins = append(origins, g.OriginsOf(g.Where(g.busy))...)
 	}
 	return origins
 }

@@ -96,11 +96,7 @@ func (g *Group) mayPropose() bool {
 }
 
 func (g *Group) propose() error {
-	origins := g.survivors()
-	for i, member := range origins {
-		origins[i] = g.Origins[member]
-	}
-	h, err := g.Job.NewGroup(origins)
+	h, err := g.Job.NewGroup(g.OriginsOf(g.survivors()))
 	if err != nil {
 		return err
 	}
