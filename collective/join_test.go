@@ -98,6 +98,29 @@ func (f storeFunc) LoadOrStore(_ context.Context, key, value string) (string, er
 	return f(key, value)
 }
 
+func TestGoroutineRanksTakeTheirTimeoutFromTheEnvironment(t *testing.T) {
+	onlyEnv(t, "HUDDLE_TIMEOUT=20ms")
+	err := collective.Run(t.Context(), 2, func(ctx context.Context, c *collective.Comm) error {
+		if c.Rank() == 0 {
+			return c.Barrier(ctx)
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(time.Minute):
+			return errors.New("rank 0 is still waiting")
+		}
+	})
+	if err := expectError(err, context.DeadlineExceeded, []int{1}); err != nil {
+		t.Error(err)
+	}
+	onlyEnv(t, "HUDDLE_TIMEOUT=soon")
+	_, err = collective.Local(2)
+	if err := expectError(err, collective.ErrInvalid, nil, "HUDDLE_TIMEOUT"); err != nil {
+		t.Error(err)
+	}
+}
+
 func TestJoinIsUnsupportedWithoutProcessRanks(t *testing.T) {
 	if job.Processes {
 		t.Skip("this system has process ranks")

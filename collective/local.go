@@ -3,19 +3,31 @@ package collective
 import (
 	"context"
 	"errors"
+	"os"
 	"strings"
 	"sync"
 
 	"github.com/huddle/huddle/internal/fault"
 	"github.com/huddle/huddle/internal/group"
 	"github.com/huddle/huddle/internal/job"
+	"github.com/huddle/huddle/internal/launchenv"
 	"github.com/huddle/huddle/internal/layout"
 )
 
 // Local returns the Comms of a new job whose ranks are goroutines of this process,
 // in rank order. Any slice is as fast between them as one from [Alloc]. A rank that
 // ends must close its Comm, since its peers cannot otherwise tell.
-func Local(size int) ([]*Comm, error) { return local("local", size, Config{}) }
+//
+// HUDDLE_TIMEOUT, if set, takes the place of [Config.Timeout], here and in [Run].
+func Local(size int) ([]*Comm, error) { return localFromEnv("local", size) }
+
+func localFromEnv(op string, size int) ([]*Comm, error) {
+	timeout, err := launchenv.Timeout(os.Getenv)
+	if err != nil {
+		return nil, invalid(op, "%v", err)
+	}
+	return local(op, size, Config{Timeout: timeout})
+}
 
 func local(op string, size int, cfg Config) ([]*Comm, error) {
 	if size < 1 || size > layout.MaxRanks {
@@ -43,7 +55,7 @@ func local(op string, size int, cfg Config) ([]*Comm, error) {
 // their context and returns that first cause. After a panic or Goexit, the others'
 // error is an [ErrPeerLost] as well as an [ErrAborted].
 func Run(ctx context.Context, size int, rank func(context.Context, *Comm) error) error {
-	comms, err := local("run", size, Config{})
+	comms, err := localFromEnv("run", size)
 	if err != nil {
 		return err
 	}
@@ -75,18 +87,26 @@ func Run(ctx context.Context, size int, rank func(context.Context, *Comm) error)
 }
 
 // firstCause returns the error of the first rank to fail, unless that only reports
-// what another did. A rank that aborts or closes a Comm on its way out may return
-// after the peers that this wakes.
+// what another did. A rank that aborts or closes a Comm on its way out, or passes a bad
+// argument, may return after the peers whose calls this ends.
 func firstCause(failed []int, errs []error) error {
 	if len(failed) == 0 {
 		return nil
 	}
 	first := errs[failed[0]]
-	if f, ok := errors.AsType[*fault.Fault](first); ok && (errors.Is(f, ErrPeerLost) || errors.Is(f, ErrAborted)) {
-		for _, origin := range f.Origins {
-			if origin < len(errs) && errs[origin] != nil {
-				return errs[origin]
-			}
+	f, ok := errors.AsType[*fault.Fault](first)
+	if !ok {
+		return first
+	}
+	for _, origin := range f.Origins {
+		if origin >= len(errs) || errs[origin] == nil {
+			continue
+		}
+		// A rank may outlive its bad argument, only to be stopped because of first.
+		err := errs[origin]
+		stopped := errors.Is(err, ErrAborted) || errors.Is(err, ErrPeerLost) || errors.Is(err, context.Canceled)
+		if !stopped || !errors.Is(f, ErrMismatch) {
+			return err
 		}
 	}
 	return first

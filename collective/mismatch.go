@@ -44,7 +44,7 @@ func (k *call) essence(rank int) layout.Call {
 // refuse ends a call that the ranks disagree about. They all know it, so they can
 // take one more step to describe their calls to each other in words.
 func (k *call) refuse() error {
-	blamed, oneKind := k.blame()
+	blamed, invalid, oneKind := k.blame()
 	unbalanced := blamed == nil
 	slot := k.g.NextSlot()
 	slot.Table[0] = uint64(copy(slot.Payload, k.describe(oneKind)))
@@ -63,13 +63,17 @@ func (k *call) refuse() error {
 	} else {
 		text = k.gatherDescriptions(blamed)
 	}
-	return fault.RefusalIn(k.g, fault.New(ErrMismatch, blamed, "%v: %s", ErrMismatch, text))
+	f := fault.New(ErrMismatch, blamed, "%v: %s", ErrMismatch, text)
+	if invalid {
+		f.Origins = k.g.OriginsOf(blamed)
+	}
+	return fault.RefusalIn(k.g, f)
 }
 
 // blame returns the ranks with a bad argument if there are any, and otherwise
 // those outside the majority, or all if there is no majority. It returns nil if
 // the calls are all alike. oneKind says that they are at least the same operation.
-func (k *call) blame() (blamed []int, oneKind bool) {
+func (k *call) blame() (blamed []int, invalid, oneKind bool) {
 	slots, votes := k.g.Posted(), map[layout.Call]int{}
 	oneKind = true
 	for r := range slots {
@@ -77,10 +81,10 @@ func (k *call) blame() (blamed []int, oneKind bool) {
 		oneKind = oneKind && slots[r].Call.Kind == k.sig.Kind
 	}
 	blamed = k.g.Where(func(r int) bool { return slots[r].Offer&layout.OfferInvalid != 0 })
-	if blamed == nil {
-		blamed = k.g.Where(func(r int) bool { return 2*votes[k.essence(r)] <= k.size })
+	if blamed != nil {
+		return blamed, true, oneKind
 	}
-	return blamed, oneKind
+	return k.g.Where(func(r int) bool { return 2*votes[k.essence(r)] <= k.size }), false, oneKind
 }
 
 // describe returns this rank's call in words that follow "rank 0 has".

@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -195,15 +196,34 @@ func TestNewSeesALossBeforeTheJoin(t *testing.T) {
 }
 
 func TestTimeoutComesFromTheEnvironment(t *testing.T) {
-	t.Setenv("HUDDLE_TIMEOUT", "1s")
-	onHosts(t, "aa", nil, func(ctx context.Context, b *backend, _ func() error) error {
-		if b.rank == 1 {
+	if !job.Processes {
+		t.Skip("on this system every rank is a host")
+	}
+	// The variable is set once the network's ranks exist, so that they do not heed it.
+	under := func(value string, size int, f ranktest.Func) {
+		t.Run(value, func(t *testing.T) {
+			set := sync.OnceFunc(func() { t.Setenv("HUDDLE_TIMEOUT", value) })
+			ranktest.Goroutines(t, size, func(ctx context.Context, c *collective.Comm) error { set(); return f(ctx, c) })
+		})
+	}
+	expired := make(chan struct{})
+	under("1s", 2, func(ctx context.Context, c *collective.Comm) error {
+		b, err := New(ctx, tensor.Shared(c), "")
+		if err != nil {
+			return err
+		}
+		defer b.Close()
+		if c.Rank() == 1 {
+			select {
+			case <-expired:
+			case <-ctx.Done():
+			}
 			return nil
 		}
+		defer close(expired)
 		return blames(b.Do(ctx, barrier), context.DeadlineExceeded, []int{1}, "rank 1 has not arrived")
 	})
-	t.Setenv("HUDDLE_TIMEOUT", "soon")
-	ranktest.Goroutines(t, 1, func(ctx context.Context, c *collective.Comm) error {
+	under("soon", 1, func(ctx context.Context, c *collective.Comm) error {
 		_, err := New(ctx, tensor.Shared(c), "")
 		return blames(err, collective.ErrInvalid, []int{0}, "HUDDLE_TIMEOUT")
 	})

@@ -3,7 +3,6 @@ package accord
 import (
 	"fmt"
 	"os"
-	"strings"
 	"time"
 
 	"github.com/huddle/huddle/collective"
@@ -13,13 +12,9 @@ import (
 // Timeout returns HUDDLE_TIMEOUT as a [collective.Config] takes it: 0 if it is unset,
 // and negative for none. A launcher's other variables are of no concern to a backend.
 func Timeout() (time.Duration, error) {
-	text := os.Getenv("HUDDLE_TIMEOUT")
-	if strings.TrimSpace(text) == "" {
-		return 0, nil
-	}
-	d, err := launchenv.ParseDuration(text)
+	d, err := launchenv.Timeout(os.Getenv)
 	if err != nil {
-		return 0, fmt.Errorf("%w: HUDDLE_TIMEOUT: %w", collective.ErrInvalid, err)
+		return 0, fmt.Errorf("%w: %w", collective.ErrInvalid, err)
 	}
 	return d, nil
 }

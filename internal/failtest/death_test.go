@@ -258,6 +258,24 @@ func TestRunReturnsTheCauseThatCameSecond(t *testing.T) {
 	}
 }
 
+func TestRunReturnsTheBadArgumentThatCameSecond(t *testing.T) {
+	// run has rank 1 pass a bad root, and end after rank 0 has returned the mismatch.
+	run := func(end func(ctx context.Context, c *collective.Comm, own error) error) error {
+		return collective.Run(t.Context(), 2, func(ctx context.Context, c *collective.Comm) error {
+			err := collective.Broadcast(ctx, c, []byte{0}, -c.Rank())
+			if c.Rank() == 0 {
+				return err
+			}
+			<-ctx.Done()
+			return end(ctx, c, err)
+		})
+	}
+	must(t, want(run(func(_ context.Context, _ *collective.Comm, own error) error { return own }), collective.ErrInvalid, []int{1}))
+	// What befalls a rank that has carried on is no cause.
+	must(t, want(run(func(ctx context.Context, c *collective.Comm, _ error) error { return c.Barrier(ctx) }), collective.ErrMismatch, []int{1}))
+	must(t, want(run(func(ctx context.Context, _ *collective.Comm, _ error) error { return ctx.Err() }), collective.ErrMismatch, []int{1}))
+}
+
 func TestLossSaysHowThePeerLeft(t *testing.T) {
 	ranktest.Each(t, 2, func(ctx context.Context, c *collective.Comm) error {
 		if c.Rank() == 0 {

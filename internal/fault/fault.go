@@ -21,7 +21,8 @@ var (
 // A Fault is an error that blames some ranks.
 type Fault struct {
 	Ranks []int
-	// Origins is Ranks as numbered in the job, where they have left or aborted a group.
+	// Origins is Ranks as numbered in the job, where they have an error of their own to
+	// tell: they have left or aborted a group, or passed a bad argument.
 	Origins []int
 	Text    string
 	Kinds   []error // what errors.Is finds in it

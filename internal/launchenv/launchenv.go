@@ -43,13 +43,25 @@ func read(r *reader) (Env, error) {
 		return Env{}, err
 	}
 	env.Dir = r.getenv("HUDDLE_DIR")
-	if text := r.get("HUDDLE_TIMEOUT"); text != "" {
-		var err error
-		if env.Timeout, err = ParseDuration(text); err != nil {
-			return Env{}, fmt.Errorf("HUDDLE_TIMEOUT: %w", err)
-		}
+	var err error
+	if env.Timeout, err = Timeout(r.getenv); err != nil {
+		return Env{}, err
 	}
 	return env, nil
+}
+
+// Timeout returns just Env.Timeout, for ranks to which a launcher's other variables
+// do not apply.
+func Timeout(getenv func(string) string) (time.Duration, error) {
+	text := strings.TrimSpace(getenv("HUDDLE_TIMEOUT"))
+	if text == "" {
+		return 0, nil
+	}
+	d, err := ParseDuration(text)
+	if err != nil {
+		return 0, fmt.Errorf("HUDDLE_TIMEOUT: %w", err)
+	}
+	return d, nil
 }
 
 // ParseDuration reads a duration as people type it: a number of seconds, or
