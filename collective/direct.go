@@ -5,7 +5,6 @@ import (
 
 	"github.com/huddle/huddle/internal/buffer"
 	"github.com/huddle/huddle/internal/fault"
-	"github.com/huddle/huddle/internal/job"
 	"github.com/huddle/huddle/internal/layout"
 )
 
@@ -33,7 +32,7 @@ func (k *call) lend() bool {
 		return false
 	}
 	published, room := layout.RefsIn(g.NextBoard())
-	if len(k.refs) > len(room) || !job.Mappable(k.refs, k.size-1) {
+	if len(k.refs) > len(room) || !g.Views.Mappable(k.refs, k.size-1) {
 		return false
 	}
 	// Buffers are usually reused, and then the peers have all this in their caches.

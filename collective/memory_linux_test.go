@@ -154,4 +154,19 @@ func TestPeersAllocsDoNotUseUpTheMappings(t *testing.T) {
 	}
 	t.Run("in one call", func(t *testing.T) { ranktest.Processes(t, 10, reduce(2000, 1, "staged")) })
 	t.Run("in many Comms", func(t *testing.T) { ranktest.Processes(t, 2, reduce(2000, 34, "direct")) })
+	t.Run("counting Allocs, not pieces", func(t *testing.T) {
+		ranktest.Processes(t, 10, func(ctx context.Context, c *collective.Comm) error {
+			a, errA := collective.Alloc[int32](c, 1000)
+			b, errB := collective.Alloc[int32](c, 1000)
+			if err := errors.Join(errA, errB); err != nil {
+				return err
+			}
+			var bufs [][]int32
+			for i := range a {
+				bufs = append(bufs, a[i:i+1], b[i:i+1])
+			}
+			err := collective.AllReduceMany(ctx, c, bufs, collective.Sum)
+			return expectSlice(err, []string{c.Stats().Path}, "direct")
+		})
+	})
 }

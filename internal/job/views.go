@@ -1,6 +1,8 @@
 package job
 
 import (
+	"fmt"
+	"slices"
 	"sync/atomic"
 
 	"github.com/huddle/huddle/internal/fault"
@@ -8,9 +10,11 @@ import (
 )
 
 const (
-	// Linux allows a process about 65,000 mappings. Peers' allocations may take this
-	// many in one call, and as many again may be kept between calls.
-	maxViews = 16 << 10
+	// Linux allows a process about 65,000 mappings, and the Go runtime dies without
+	// one. These are how many may be of peers' allocations.
+	viewsPerCall = 16 << 10
+	viewsKept    = 2 * viewsPerCall // between calls
+	maxViews     = viewsKept + viewsPerCall
 	// A mapping counts as at least this many bytes when deciding to sweep.
 	viewWeight = 1 << 20
 )
@@ -18,32 +22,35 @@ const (
 // viewCount is the number of mappings in all the Views of this process.
 var viewCount atomic.Int64
 
-// Mappable reports whether a rank could map the allocations of refs for each of that
-// many peers.
-func Mappable(refs []layout.Ref, peers int) bool {
-	if len(refs)*peers <= maxViews {
-		return true
-	}
-	bases := 1 // at most, if the refs go back and forth between them
-	for i := 1; i < len(refs); i++ {
-		if refs[i].Base != refs[i-1].Base {
-			bases++
-		}
-	}
-	return bases*peers <= maxViews
-}
-
 // Views holds mappings of peers' allocations, for one goroutine at a time.
 type Views struct {
 	byBase  map[int64][]byte
 	weight  int
 	sweepAt int
+	bases   []int64 // Mappable's scratch
+}
+
+// Mappable reports whether a rank could map the allocations of refs for each of that
+// many peers.
+func (v *Views) Mappable(refs []layout.Ref, peers int) bool {
+	if len(refs)*peers <= viewsPerCall {
+		return true
+	}
+	v.bases = v.bases[:0]
+	for _, ref := range refs {
+		v.bases = append(v.bases, ref.Base)
+	}
+	slices.Sort(v.bases)
+	return len(slices.Compact(v.bases))*peers <= viewsPerCall
 }
 
 // Resolve returns the bytes that a peer's ref names, valid until the next Sweep or Trim.
 func (v *Views) Resolve(j *Job, ref layout.Ref) ([]byte, error) {
 	mem, ok := v.byBase[ref.Base]
 	if !ok {
+		if viewCount.Load() >= maxViews {
+			return nil, fmt.Errorf("calls in progress have mapped %d of the peers' Allocs, which is the limit; use fewer and slice them", maxViews)
+		}
 		var err error
 		if mem, err = j.Map(ref.Base, int(ref.Size)); err != nil {
 			return nil, err
@@ -80,7 +87,7 @@ func (v *Views) Sweep(j *Job) {
 
 // Trim follows a call, and unmaps everything if the process has too much mapped.
 func (v *Views) Trim(j *Job) {
-	if viewCount.Load() > maxViews {
+	if viewCount.Load() > viewsKept {
 		v.Close(j)
 	}
 }
