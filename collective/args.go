@@ -133,10 +133,19 @@ func (k *call) checkPart(name string, part, whole slice) {
 	switch want := k.parts[k.rank+1] - k.parts[k.rank]; {
 	case k.bad != nil:
 	case part.count != want:
-		k.reject("%s has %d elements, but must have %d: rank %d's part of %d", name, part.count, want, k.rank, k.parts[k.size])
+		k.reject("%s has %d elements, but must have %d: rank %d's part of %d%s", name, part.count, want, k.rank, k.parts[k.size], swapped(part, whole))
 	case buffer.Overlap(part.bytes, whole.bytes) && !buffer.Same(part.bytes, whole.bytes[off:off+n]):
 		k.reject("dst and src overlap, but %s is not exactly rank %d's part of the other", name, k.rank)
 	}
+}
+
+// swapped returns a hint if part is the longer. MPI has src first, so that is a
+// common slip.
+func swapped(part, whole slice) string {
+	if part.count > whole.count && whole.count > 0 {
+		return "; dst comes before src"
+	}
+	return ""
 }
 
 // divideAtRoot checks a Gather or a Scatter, and reports whether this rank is its

@@ -33,8 +33,10 @@ func (k *call) essence(rank int) layout.Call {
 	slots := k.g.Posted()
 	c := slots[rank].Call
 	if root := int(c.Root); (c.Kind == layout.Gather || c.Kind == layout.Scatter) && root < k.size {
-		lo, hi := Shard(int(slots[root].Call.Count), rank, k.size)
-		if c.Count -= int64(hi - lo); rank == root {
+		whole := &slots[root].Call
+		lo, hi := Shard(int(whole.Count), rank, k.size)
+		// One that is not acting as that root expects no length, and differs anyway.
+		if c.Count -= int64(hi - lo); rank == root || whole.Kind != c.Kind || whole.Root != c.Root {
 			c.Count = 0
 		}
 	}

@@ -74,6 +74,8 @@ var departures = []departure{
 	{name: "root that wraps", applies: operation.takesRoot, spoil: func(a *operands) { a.root += 1 << 16 }, texts: []string{"root 655"}},
 	{name: "short dst", applies: hasTwoBuffers, all: fillEveryPart, spoil: func(a *operands) { a.dst.n -= 3 }},
 	{name: "short src", applies: hasTwoBuffers, all: fillEveryPart, spoil: func(a *operands) { a.src.n -= 3 }},
+	{name: "swapped", applies: isOneOf("AllGather", "ReduceScatter", "Gather", "Scatter"), all: setCount(999),
+		spoil: func(a *operands) { a.dst, a.src = a.src, a.dst }, texts: []string{"dst comes before src"}},
 	{name: "overlap", applies: hasTwoBuffers, all: fillEveryPart, spoil: overlapOperands, texts: []string{"overlap"}},
 	{name: "overlapping pieces", applies: isOneOf("AllReduceMany"), spoil: func(a *operands) { a.pieces = append(a.pieces, a.pieces...) }, texts: []string{"overlap"}},
 	{name: "too few counts", applies: operation.takesCounts, spoil: func(a *operands) { a.counts = a.counts[1:] }, texts: []string{"2 entries"}},

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -69,6 +70,32 @@ func TestAbsentFromRecv(t *testing.T) {
 		}
 		return errors.Join(err, works(ctx, c))
 	})
+}
+
+func TestLateMessagesSuggestWhy(t *testing.T) {
+	onBoth(t, 2, func(t *testing.T, ctx context.Context, comms []*collective.Comm) {
+		must(t, collective.Send(ctx, comms[1], []byte{1}, 0, 7))
+		// The deadline passes only once the call has had to wait.
+		late := func(call func(context.Context) error) error {
+			w := &overdue{Context: ctx}
+			return call(trip(w, inMessage, func() { w.passed.Store(true) }))
+		}
+		must(t, want(late(func(ctx context.Context) error { return recv(ctx, comms[0], 1) }), context.DeadlineExceeded, []int{1}, "tag 7 is unreceived"),
+			want(late(func(ctx context.Context) error { return collective.Send(ctx, comms[0], make([]byte, 1<<20), 1, 0) }), context.DeadlineExceeded, []int{1}, "use SendRecv"))
+	})
+}
+
+// An overdue context's deadline passes when a test says so.
+type overdue struct {
+	context.Context
+	passed atomic.Bool
+}
+
+func (o *overdue) Err() error {
+	if o.passed.Load() {
+		return context.DeadlineExceeded
+	}
+	return o.Context.Err()
 }
 
 func TestAbsentFromJoin(t *testing.T) {

@@ -223,14 +223,18 @@ func (b *Box) unfinished(l *inLink) error {
 // neverSent is the error for a hopeless receive. A wrong tag is a likely cause.
 func (b *Box) neverSent(o *op) error {
 	f := b.g.Loss(b.senders(o)...)
-	f.Text += " without sending a message with " + o.tagText()
+	f.Text += " without sending a message with " + o.tagText() + b.otherTag(o)
+	return f
+}
+
+// otherTag mentions a message that o would have matched but for its tag, if there is one.
+func (b *Box) otherTag(o *op) string {
 	for _, t := range b.letters.items() {
-		if o.Peer == Any || o.Peer == t.link.peer {
-			f.Text += fmt.Sprintf("; one from rank %d with tag %d is unreceived", t.link.peer, t.Tag)
-			break
+		if (o.Peer == Any || o.Peer == t.link.peer) && o.Tag != Any && o.Tag != int(t.Tag) {
+			return fmt.Sprintf(" (one from rank %d with tag %d is unreceived)", t.link.peer, t.Tag)
 		}
 	}
-	return f
+	return ""
 }
 
 func (o *op) tagText() string {

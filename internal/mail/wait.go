@@ -210,12 +210,16 @@ func (w *wait) abandon(failure error) error {
 // late describes an expired wait.
 func (w *wait) late() *fault.Fault {
 	if o := &w.call.recv; o.pending.Load() {
-		from, tag := w.senders(o), o.tagText()
+		from, tag := w.senders(o), o.tagText()+w.otherTag(o)
 		return w.g.GaveUp(w.expired, from, fmt.Sprintf("%s not sent a message with %s", fault.Have(from), tag), &w.patience)
 	}
 	o := &w.call.send
 	to := []int{o.Peer}
-	return w.g.GaveUp(w.expired, to, fmt.Sprintf("%s not received the message with tag %d", fault.Have(to), o.Tag), &w.patience)
+	f := w.g.GaveUp(w.expired, to, fmt.Sprintf("%s not received the message with tag %d", fault.Have(to), o.Tag), &w.patience)
+	if w.call.recv.call == nil && w.g.LinksTo(w.g.Rank)[o.Peer].Load() != 0 && errors.Is(w.expired, context.DeadlineExceeded) {
+		f.Text += "; if it is sending to this rank first, use SendRecv or StartSend"
+	}
+	return f
 }
 
 // linger sees through a send that no caller is waiting for, and leaves the group.
