@@ -44,9 +44,11 @@ type (
 	Number = simd.Number
 	// Op is a reduction operator.
 	Op = simd.Op
-	// Float16 is an IEEE 754 half-precision number.
+	// Float16 is an IEEE 754 half-precision number. Make slices of it with
+	// [simd.Convert], or one with Fromfloat32 of github.com/x448/float16.
 	Float16 = simd.Float16
-	// BFloat16 is a float32 cut to its top 16 bits.
+	// BFloat16 is a float32 cut to its top 16 bits. Make slices of it with
+	// [simd.Convert], or one with [simd.NewBFloat16].
 	BFloat16 = simd.BFloat16
 )
 

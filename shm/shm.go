@@ -161,7 +161,8 @@ func (m *Memory) reservePiece(rest Range, checked bool) error {
 }
 
 // Release gives the pages of r back to the system, the last of them whole.
-// Mappings of r stay valid, and read as zero.
+// Mappings of r stay valid, and read as zero. Nothing records where one range ends
+// and the next begins, so r must lie within one that [Memory.Carve] returned.
 func (m *Memory) Release(r Range) error {
 	err := m.checkRange(r)
 	if err == nil {
