@@ -43,6 +43,8 @@ type member struct {
 	fusion fusion
 	edges  atomic.Uint64 // counts the starts and ends of collectives, so is odd during one
 
+	running atomic.Pointer[context.Context] // that of the innermost Start whose turn it is
+
 	ending sync.Once
 	ended  chan struct{} // closed once the group is known to be broken or closed
 	why    error         // set before that
@@ -146,11 +148,16 @@ func (m *member) endIfBroken(err error) bool {
 	if !errors.Is(err, collective.ErrAborted) && !errors.Is(err, collective.ErrPeerLost) && !errors.Is(err, collective.ErrClosed) {
 		return false
 	}
+	m.endWith(err)
+	return true
+}
+
+// endWith ends the group with a backend's error, less the name of its operation.
+func (m *member) endWith(err error) {
 	if e, ok := errors.AsType[*collective.Error](err); ok {
 		err = fault.New(e.Err, slices.Clone(e.Ranks), "%v", e.Err)
 	}
 	m.end(err)
-	return true
 }
 
 // do hands c to the backend, with the context's label moved into it.
@@ -179,7 +186,9 @@ func (g *Group) inTurn(ctx context.Context, op string, calls func() error) error
 	if fault.Refused(err) {
 		return fault.RefusalIn(g.member, err)
 	}
-	g.endIfBroken(err)
+	if !g.endIfBroken(err) && (errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled)) {
+		g.endWith(err) // A collective that expires breaks the backend.
+	}
 	return err
 }
 

@@ -53,12 +53,13 @@ func (g *Group) run(ctx context.Context, previous, w *task.Result, f func(contex
 	if previous != nil {
 		g.await(ctx, previous, nil)
 	}
-	if err := g.interruption(ctx, "start"); err != nil {
+	if err := g.interruption(ctx, "start", previous); err != nil {
 		w.Finish(err)
 		return
 	}
 	lent := &Group{member: g.member}
 	ctx = context.WithValue(ctx, lenderKey{g}, w)
+	outer := g.running.Swap(&ctx)
 	task.Guard(g.Rank(), func() error { return f(ctx, lent) }, func(err error, crashed bool) {
 		if crashed {
 			err = &collective.Error{Op: "start", Ranks: []int{g.Rank()}, Err: err}
@@ -72,6 +73,7 @@ func (g *Group) run(ctx context.Context, previous, w *task.Result, f func(contex
 		if nested := lent.started.Load(); nested != nil {
 			<-nested.Done()
 		}
+		g.running.Store(outer)
 		w.Finish(err)
 	})
 }
@@ -101,7 +103,7 @@ func (g *Group) awaitStarted(ctx context.Context, op string) error {
 	for tag := math.MaxInt32; !w.Finished() && !g.await(ctx, w, time.After(watchAfter)); tag-- {
 		g.watch(ctx, w, tag)
 	}
-	err := g.interruption(ctx, op)
+	err := g.interruption(ctx, op, w)
 	if err == nil {
 		g.started.Store(nil)
 	}
@@ -144,15 +146,14 @@ func (g *Group) watch(ctx context.Context, w *task.Result, tag int) {
 }
 
 // interruption returns an error once ctx or the group has ended, because earlier
-// work may then still be running.
-func (g *Group) interruption(ctx context.Context, op string) error {
+// work, which ends with previous, may then still be running.
+func (g *Group) interruption(ctx context.Context, op string, previous *task.Result) error {
+	expired := ctx.Err()
+	if expired != nil && previous != nil {
+		g.awaitReport(previous)
+	}
 	if g.closed.Load() {
 		return &collective.Error{Op: op, Err: errClosed}
-	}
-	if ctx.Err() != nil {
-		err := &collective.Error{Op: op, Err: fmt.Errorf("%w before the call's turn came", ctx.Err())}
-		g.Abort(err)
-		return err
 	}
 	select {
 	case <-g.ended:
@@ -160,9 +161,28 @@ func (g *Group) interruption(ctx context.Context, op string) error {
 		if f, ok := errors.AsType[*fault.Fault](g.why); ok {
 			err.Ranks = slices.Clone(f.Ranks)
 		}
+		if expired != nil {
+			err.Err = fault.New(g.why, slices.Clone(err.Ranks), "%v", g.why).Also(expired)
+		}
 		return err
 	default:
+	}
+	if expired == nil {
 		return nil
+	}
+	err := &collective.Error{Op: op, Err: fmt.Errorf("%w before the call's turn came", expired)}
+	g.Abort(err)
+	return err
+}
+
+// reportWithin bounds the wait for a collective that should already be returning.
+const reportWithin = time.Second
+
+// awaitReport lets a Start's collective end first, if its context has ended too. Only
+// it can name the ranks that are absent, and an abort would put this rank in their place.
+func (g *Group) awaitReport(previous *task.Result) {
+	if ctx := g.running.Load(); ctx != nil && g.edges.Load()%2 == 1 && fault.Expiry(*ctx) != nil {
+		g.await(context.Background(), previous, time.After(reportWithin))
 	}
 }
 

@@ -242,9 +242,7 @@ func TestCallsBehindAStartBlameTheSameRank(t *testing.T) {
 			switch {
 			case r.Rank() != 1:
 				for _, err := range (rank{g, t, r.ctx}).behindAStart() {
-					if e, ok := errors.AsType[*collective.Error](err); !ok || !errors.Is(err, kind) || !slices.Equal(e.Ranks, []int{1}) {
-						t.Errorf("rank %d: got %#v (%v), want %q from rank 1", r.Rank(), e, err, kind)
-					}
+					r.blames(err, kind)
 				}
 			case errors.Is(kind, collective.ErrAborted):
 				g.Abort(nil)
@@ -265,5 +263,71 @@ func TestCloseOutranksAnEarlierAbort(t *testing.T) {
 			r.fails(err, collective.ErrClosed)
 		}
 		return nil
+	})
+}
+
+// blames checks an error's kind, and that it names rank 1 alone.
+func (r rank) blames(err, kind error) {
+	r.t.Helper()
+	if e, ok := errors.AsType[*collective.Error](err); !ok || !errors.Is(err, kind) || !slices.Equal(e.Ranks, []int{1}) {
+		r.t.Errorf("rank %d: got %#v (%v), want %q from rank 1", r.Rank(), e, err, kind)
+	}
+}
+
+// deserted is a backend whose rank 1 never arrives. Its collective is slow to see
+// that the context has ended, and an abort meanwhile takes the blame.
+type deserted struct {
+	tensor.Backend
+	begun chan struct{}
+}
+
+func (d deserted) Do(ctx context.Context, c tensor.Call) error {
+	close(d.begun)
+	<-ctx.Done()
+	lag, cancel := context.WithTimeout(context.WithoutCancel(ctx), 20*time.Millisecond)
+	defer cancel()
+	if _, err := d.Recv(lag, tensor.Of([]byte{}), 0, 0); errors.Is(err, collective.ErrAborted) {
+		return err
+	}
+	return &collective.Error{Op: c.Kind.String(), Ranks: []int{1}, Err: ctx.Err()}
+}
+
+func TestCallsBehindAnExpiredStartNameTheAbsent(t *testing.T) {
+	for _, shared := range []bool{false, true} {
+		ranktest.Goroutines(t, 1, func(ctx context.Context, c *collective.Comm) error {
+			b := deserted{tensor.Shared(c), make(chan struct{})}
+			r, sum := rank{tensor.NewGroup(b), t, ctx}, summing(ramp[int64](1, 3))
+			short, cancel := context.WithCancel(ctx)
+			if shared {
+				ctx = short
+			}
+			works := []*tensor.Work{r.Start(short, sum), r.Start(ctx, sum), r.Start(ctx, sum)}
+			<-b.begun
+			cancel()
+			r.blames(r.Barrier(ctx), context.Canceled)
+			for _, w := range works {
+				r.blames(w.Wait(), context.Canceled)
+			}
+			return nil
+		})
+	}
+}
+
+func TestCallBehindAStartsMessageNamesTheAborter(t *testing.T) {
+	each(t, func(r rank) {
+		if r.Rank() == 1 {
+			r.Abort(nil)
+			return
+		}
+		r.Start(r.ctx, func(ctx context.Context, g *tensor.Group) (err error) {
+			for err == nil && g.Rank() == 0 {
+				err = g.Send(ctx, ramp[int64](1, 3), 1, 0)
+			}
+			if err == nil {
+				_, _, err = g.Recv(ctx, 1, 0)
+			}
+			return err
+		})
+		r.blames(r.Barrier(r.ctx), collective.ErrAborted)
 	})
 }
