@@ -133,6 +133,23 @@ func (b *backend) giveUp(ctx context.Context, doing string, err error) error {
 	return b.failure(ctx)
 }
 
+// failSplit is fail for an error in making a new group. If that blames a peer, it does
+// so in the new group's numbering, and a Close of this group shows there as an abort.
+// But the peer has also broken or left this group, or is about to, so a barrier on the
+// network tells who it was and what it did.
+func (b *backend) failSplit(ctx context.Context, err error) error {
+	peer := errors.Is(err, collective.ErrAborted) || errors.Is(err, collective.ErrPeerLost)
+	if peer && b.life.Err() == nil && fault.Expiry(ctx) == nil {
+		short, cancel := context.WithTimeout(ctx, noticeDelay)
+		defer cancel()
+		why := b.net.Do(short, tensor.Call{Kind: tensor.Barrier})
+		if why != nil && !fault.Refused(why) && fault.Expiry(short) == nil {
+			return b.fail(ctx, b.net, why)
+		}
+	}
+	return b.giveUp(ctx, "making the new group, whose own rank numbers follow", err)
+}
+
 func (b *backend) failure(ctx context.Context) error {
 	return accord.Error(b.op, accord.AlsoExpired(ctx, b.firstFault()))
 }

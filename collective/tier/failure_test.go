@@ -229,34 +229,55 @@ func TestTimeoutComesFromTheEnvironment(t *testing.T) {
 	})
 }
 
-// Rank 1 stalls in the new group, where nothing that happens to the old one shows.
+// Rank 2 stalls in the new group, where nothing that happens to the old one shows.
+// There the ranks are in reverse order, so one of its numbers would show.
 func TestSplitEndsWithItsParent(t *testing.T) {
-	for kind, stop := range map[error]func(*backend){
-		collective.ErrClosed:  func(b *backend) { b.Close() },
-		collective.ErrAborted: func(b *backend) { b.Abort(nil) },
+	for _, test := range []struct {
+		stop       func(*backend)
+		own, peers error
+	}{
+		{func(b *backend) { b.Close() }, collective.ErrClosed, collective.ErrPeerLost},
+		{func(b *backend) { b.Abort(nil) }, collective.ErrAborted, collective.ErrAborted},
 	} {
 		stalled, returned := make(chan struct{}), make(chan struct{})
-		onHosts(t, "ab", nil, func(ctx context.Context, b *backend, _ func() error) error {
-			if b.rank == 1 {
-				b.net.Backend = hooked{b.net.Backend, func(context.Context, tensor.Backend, tensor.Call) error {
-					close(stalled)
-					<-returned
-					return errors.New("too late")
+		onHosts(t, "abc", nil, func(ctx context.Context, b *backend, _ func() error) error {
+			switch b.rank {
+			case 0:
+				go func() {
+					<-stalled
+					test.stop(b)
+				}()
+			case 1:
+				defer close(returned)
+			case 2:
+				stall := sync.OnceFunc(func() { close(stalled); <-returned })
+				b.net.Backend = hooked{b.net.Backend, func(ctx context.Context, net tensor.Backend, c tensor.Call) error {
+					stall()
+					return net.Do(ctx, c)
 				}}
-				_, _ = b.Split(ctx, 0, 0) // The hook fails it.
-				return nil
 			}
-			defer close(returned)
-			go func() {
-				<-stalled
-				stop(b)
-			}()
 			ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
 			defer cancel()
-			if _, err := b.Split(ctx, 0, 0); !errors.Is(err, kind) || ctx.Err() != nil {
-				return errors.Join(fmt.Errorf("want %w before the deadline", kind), err, ctx.Err())
+			_, err := b.Split(ctx, 0, -b.rank)
+			switch {
+			case b.rank != 0:
+				return errors.Join(blames(err, test.peers, []int{0}, "rank 0"), ctx.Err())
+			case !errors.Is(err, test.own):
+				return errors.Join(fmt.Errorf("want %w", test.own), err)
 			}
-			return nil
+			return ctx.Err()
 		})
 	}
+}
+
+func TestSplitNamesTheRankThatFails(t *testing.T) {
+	fire := errors.New("the cable is on fire")
+	onHosts(t, "abc", nil, func(ctx context.Context, b *backend, _ func() error) error {
+		kind := collective.ErrAborted
+		if b.rank == 2 {
+			kind, b.net.Backend = fire, hooked{b.net.Backend, func(context.Context, tensor.Backend, tensor.Call) error { return fire }}
+		}
+		_, err := b.Split(ctx, 0, -b.rank)
+		return blames(err, kind, []int{2}, fire.Error())
+	})
 }

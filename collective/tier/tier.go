@@ -123,7 +123,7 @@ func (b *backend) Split(ctx context.Context, color, key int) (child tensor.Backe
 		defer cancel(nil)
 		defer context.AfterFunc(b.life, func() { cancel(b.firstFault()) })()
 		if child, err = New(making, net, b.name); err != nil {
-			return b.giveUp(ctx, "making the new group, whose own rank numbers follow", err)
+			return b.failSplit(ctx, err)
 		}
 		return nil
 	})
