@@ -27,12 +27,13 @@ func BenchmarkSmallGradients(b *testing.B) {
 
 func smallGradients(ctx context.Context, c *collective.Comm, via string, n int) (func() error, error) {
 	bufs, flat := make([][]float32, 200), make([]float32, 200*n)
-	var grads tensor.Model
+	var params, grads tensor.Model
 	for i := range bufs {
 		bufs[i] = make([]float32, n)
+		params = append(params, tensor.Named{Name: fmt.Sprint(i), Tensor: tensor.Of(make([]float32, n))})
 		grads = append(grads, tensor.Named{Name: fmt.Sprint(i), Tensor: tensor.Of(bufs[i])})
 	}
-	r, err := ddp.New(ctx, tensor.NewGroup(tensor.Shared(c)), grads, grads, ddp.Options{})
+	r, err := ddp.New(ctx, tensor.NewGroup(tensor.Shared(c)), params, grads, ddp.Options{})
 	return map[string]func() error{
 		"each": func() (err error) {
 			for i := 0; i < len(bufs) && err == nil; i++ {

@@ -11,6 +11,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -52,9 +53,11 @@ type Reducer struct {
 // New checks that all ranks have the same model, copies rank 0's parameters to the
 // others, and groups the gradients into buckets, from the last to the first.
 //
-// Each gradient has the name and the shape of a parameter. A parameter is frozen
-// if grads leaves it out or gives it the zero Tensor: it is copied, and takes no
-// further part. The Reducer keeps views of the tensors and works on them in place.
+// Each gradient has the name and the shape of a parameter, and memory of its own. A
+// parameter is frozen if grads leaves it out or gives it the zero Tensor: it is
+// copied, and takes no further part. At least one must not be frozen.
+//
+// The Reducer keeps views of the tensors and works on them in place.
 // On the [tensor.Shared] backend, gradients that all lie in [collective.Alloc] memory
 // are not copied, unless opts.Transport converts them.
 //
@@ -88,9 +91,6 @@ func New(ctx context.Context, g *tensor.Group, params, grads tensor.Model, opts 
 		if !isFloat(t.DType) {
 			r.integer = fmt.Sprintf("gradient %q is %v", grad.Name, t)
 		}
-	}
-	if len(r.buckets) == 0 { // A step's last bucket also tells the ranks that it went well.
-		r.buckets = []bucket{{}}
 	}
 	// In the model's own order, gradients cut from one slice are one run of memory.
 	for i := range r.buckets {
@@ -174,6 +174,9 @@ func check(params, grads tensor.Model, opts Options) error {
 	if err != nil {
 		return err
 	}
+	if !slices.ContainsFunc(grads, func(grad tensor.Named) bool { return !grad.Tensor.IsZero() }) {
+		return errors.New("there are no gradients, so every parameter is frozen")
+	}
 	var memory buffer.List
 	for _, grad := range grads {
 		param, ok := byName[grad.Name]
@@ -182,6 +185,11 @@ func check(params, grads tensor.Model, opts Options) error {
 			return fmt.Errorf("gradient %q has no parameter of that name", grad.Name)
 		case !t.IsZero() && !slices.Equal(shapeOf(t), shapeOf(param)):
 			return fmt.Errorf("gradient %q is %v, but its parameter is %v", grad.Name, t, param)
+		}
+		for _, p := range params {
+			if buffer.Overlap(grad.Tensor.Data, p.Tensor.Data) {
+				return fmt.Errorf("gradient %q shares memory with parameter %q", grad.Name, p.Name)
+			}
 		}
 		memory.Add(grad.Tensor.Data)
 	}

@@ -130,9 +130,8 @@ func TestFrozenAndOperators(t *testing.T) {
 		x.want(x.grad[:vStart], own)
 
 		x.w[0] = own
-		err = errors.Join(err, x.Broadcast(x.ctx, 2), x.use(nil, ddp.Options{}))
+		err = errors.Join(err, x.Broadcast(x.ctx, 2))
 		x.want(x.w[:1], 3)
-		x.step(2, 1, 6)
 		return err
 	})
 }
@@ -162,11 +161,13 @@ func TestAllocGradientsAreNotCopied(t *testing.T) {
 		if err != nil {
 			return err
 		}
-		var m tensor.Model
+		var params, grads tensor.Model
 		for part := range slices.Chunk(flat, 2000) {
-			m = append(m, tensor.Named{Name: fmt.Sprint(len(m)), Tensor: tensor.Of(part)})
+			name := fmt.Sprint(len(grads))
+			params = append(params, tensor.Named{Name: name, Tensor: tensor.Of(slices.Clone(part))})
+			grads = append(grads, tensor.Named{Name: name, Tensor: tensor.Of(part)})
 		}
-		r, err := ddp.New(ctx, tensor.NewGroup(tensor.Shared(c)), m, m, ddp.Options{BucketBytes: 100_000})
+		r, err := ddp.New(ctx, tensor.NewGroup(tensor.Shared(c)), params, grads, ddp.Options{BucketBytes: 100_000})
 		if err != nil {
 			return err
 		}
@@ -242,6 +243,10 @@ func TestBadModels(t *testing.T) {
 		x.refused(try(func(m tensor.Model, _ *ddp.Options) { m[0].Tensor.Shape = []int{5, 8} }), "float32[8 5]")
 		x.refused(try(func(m tensor.Model, _ *ddp.Options) { m[0].Tensor.Shape = []int{9} }), "does not fit")
 		x.refused(try(func(m tensor.Model, _ *ddp.Options) { m[1].Tensor = m[2].Tensor }), "overlap")
+		x.refused(try(func(m tensor.Model, _ *ddp.Options) { copy(m, layers(x.w)) }), "shares memory with parameter")
+		x.refused(try(func(m tensor.Model, _ *ddp.Options) { m[1].Tensor = tensor.Of(x.w[1:][:hidden]) }), "shares memory with parameter")
+		x.refused(try(func(m tensor.Model, _ *ddp.Options) { copy(m, tensor.Model{{Name: "W"}, {Name: "b"}, {Name: "v"}}) }), "no gradients")
+		x.refused(x.use([]tensor.Model{layers(x.grad), nil, layers(x.grad)}[x.c.Rank()], ddp.Options{}), "no gradients")
 		x.refused(try(func(_ tensor.Model, o *ddp.Options) { o.BucketBytes = -1 }), "BucketBytes")
 		x.refused(try(func(_ tensor.Model, o *ddp.Options) { o.Transport = tensor.Int8 }), "Transport")
 		for i, err := range []error{
