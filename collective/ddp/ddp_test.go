@@ -225,6 +225,10 @@ func TestFailedBackward(t *testing.T) {
 		}
 		_, err := x.Step(x.ctx, []int{1, -1, 1}[x.c.Rank()], nil)
 		x.refused(err, "-1 samples")
+		e, ok := errors.AsType[*collective.Error](err)
+		if !ok || !slices.Equal(e.Ranks, []int{1}) || x.c.Rank() != 1 && !strings.HasPrefix(err.Error(), "ddp: the step failed on rank 1: ") {
+			t.Errorf("rank %d: %v does not lead with the rank at fault", x.c.Rank(), err)
+		}
 		return nil
 	})
 }

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"strings"
 	"sync"
 
 	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/collective/tensor"
+	"github.com/huddle/huddle/internal/fault"
 )
 
 // Step runs one backward pass on each rank, and leaves every gradient as the mean
@@ -46,9 +48,20 @@ func (r *Reducer) Step(ctx context.Context, n int, backward func(ready func(i in
 		s.run(backward)
 	}
 	if err := s.finish(); err != nil {
-		return 0, fmt.Errorf("ddp: step: %w", err)
+		return 0, stepError(err)
 	}
 	return int(s.total[0]), nil
+}
+
+// stepError leads with the peers that could not complete the step, if there are any.
+// They say so with an invalid call, which a backend reports as a disagreement.
+func stepError(err error) error {
+	e, ok := errors.AsType[*collective.Error](err)
+	if ok && len(e.Ranks) > 0 && fault.Refused(err) && !errors.Is(err, collective.ErrInvalid) &&
+		strings.Contains(err.Error(), "an "+collective.ErrInvalid.Error()) {
+		return fmt.Errorf("ddp: the step failed on %s: %w", fault.Names(e.Ranks), err)
+	}
+	return fmt.Errorf("ddp: step: %w", err)
 }
 
 // A step is a call of Step. Every rank makes the same calls in it: one to count
