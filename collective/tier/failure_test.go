@@ -152,13 +152,13 @@ func TestNewFailsOnEveryRank(t *testing.T) {
 
 func TestAnyReasonIsOnlyARefusal(t *testing.T) {
 	onHosts(t, "abab", nil, func(ctx context.Context, b *backend, _ func() error) error {
-		c, kind := barrier, collective.ErrMismatch
+		c, kind, phrase := barrier, collective.ErrMismatch, "rank 3 has an invalid argument (another group"
 		if b.rank == 3 {
-			c.Invalid, kind = fmt.Errorf("another group: %w", collective.ErrAborted), collective.ErrInvalid
+			c.Invalid, kind, phrase = fmt.Errorf("another group: %w", collective.ErrAborted), collective.ErrInvalid, "another group"
 		}
 		g := tensor.NewGroup(b)
 		w := g.Start(ctx, func(ctx context.Context, g *tensor.Group) error { return g.Do(ctx, c) })
-		return errors.Join(blames(w.Wait(), kind, []int{3}, "another group"), g.Barrier(ctx))
+		return errors.Join(blames(w.Wait(), kind, []int{3}, phrase), g.Barrier(ctx))
 	})
 }
 

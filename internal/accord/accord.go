@@ -32,7 +32,8 @@ var Split = Claim{Op: "split", Text: "split"}
 // Of returns a rank's claim for c.
 func Of(c tensor.Call, rank, size int) Claim {
 	if err := c.Check(rank, size); err != nil {
-		return Claim{Op: c.Kind.String(), Text: "an " + Reason(err).Error(), Culprit: true, Invalid: err}
+		why := strings.TrimPrefix(Reason(err).Error(), collective.ErrInvalid.Error()+": ")
+		return Claim{Op: c.Kind.String(), Text: fmt.Sprintf("an %v (%s)", collective.ErrInvalid, why), Culprit: true, Invalid: err}
 	}
 	return Claim{Op: c.Kind.String(), Text: c.String()}
 }
