@@ -2,6 +2,7 @@ package ddp_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 
@@ -126,4 +127,68 @@ func ExampleReducer_Step() {
 	// 20 samples
 	// 10 samples
 	// 10 samples
+}
+
+// A trainee is all that must be equal on every rank. An optimizer's state belongs here too.
+type trainee struct {
+	line
+	step [1]int64
+}
+
+// resume trains from rank 0's state until that many steps are done or a call fails.
+func (t *trainee) resume(ctx context.Context, c *collective.Comm, steps int64) error {
+	g := tensor.NewGroup(tensor.Shared(c)) // Not closed here: that would close c.
+	m := *t                                // If New fails, it may leave m half copied.
+	params, grads := m.tensors()
+	params = append(params, tensor.Named{Name: "step", Tensor: tensor.Of(m.step[:])})
+	r, err := ddp.New(ctx, g, params, grads, ddp.Options{})
+	if err != nil {
+		return err
+	}
+	defer func() { *t = m }()
+	for all := batches(); m.step[0] < steps; m.step[0]++ {
+		batch := all[m.step[0]]
+		lo, hi := collective.Shard(len(batch), g.Rank(), g.Size())
+		m.backward(batch[lo:hi])
+		if _, err := r.Step(ctx, hi-lo, nil); err != nil {
+			return err
+		}
+		m.descend(0.2)
+	}
+	return nil
+}
+
+// survive goes on without the ranks that are lost. It closes c.
+func (t *trainee) survive(ctx context.Context, c *collective.Comm, steps int64) error {
+	defer func() { c.Close() }()
+	for {
+		if err := t.resume(ctx, c, steps); !errors.Is(err, collective.ErrPeerLost) {
+			return err
+		}
+		survivors, err := c.Shrink(ctx)
+		if err != nil {
+			return err
+		}
+		c.Close()
+		c = survivors
+	}
+}
+
+// Rank 0 leaves after three steps, and the others finish without it.
+func Example_recovery() {
+	err := collective.Run(context.Background(), 3, func(ctx context.Context, c *collective.Comm) error {
+		t, rank := new(trainee), c.Rank()
+		if rank == 0 {
+			return t.survive(ctx, c, 3)
+		}
+		err := t.survive(ctx, c, 101)
+		if rank == 1 {
+			fmt.Printf("y = %.3fx + %.3f after %d steps\n", t.w[0], t.b[0], t.step[0])
+		}
+		return err
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	// Output: y = 3.000x + 1.000 after 101 steps
 }

@@ -135,3 +135,28 @@ func TestAnySizeTrainsTheSameWeights(t *testing.T) {
 		})
 	}
 }
+
+// The survivors start a step apart, as a loss may leave them, and then lose another.
+func TestRecoveryTakesEachStepOnce(t *testing.T) {
+	alone := func(steps int64) *trainee {
+		m := &trainee{step: [1]int64{steps}}
+		for _, batch := range batches()[:steps] {
+			m.backward(batch)
+			m.descend(0.2 / float32(len(batch)))
+		}
+		return m
+	}
+	for ahead := range 2 {
+		ranktest.Goroutines(t, 3, func(ctx context.Context, c *collective.Comm) error {
+			got, steps := alone(1), []int64{4, 6, 6}[c.Rank()]
+			if c.Rank() == ahead {
+				got = alone(2)
+			}
+			err := got.survive(ctx, c, steps)
+			if want := alone(steps); math.Hypot(float64(got.w[0]-want.w[0]), float64(got.b[0]-want.b[0])) > 1e-5 || got.step != want.step {
+				t.Errorf("with rank %d ahead: got %v, want %v", ahead, got, want)
+			}
+			return err
+		})
+	}
+}

@@ -125,6 +125,9 @@ func (g *Group) Abort(cause error) {
 
 // Close leaves the group and closes its backend, without waiting for any peer.
 // Pending and later calls get [collective.ErrClosed]. It is harmless twice or on nil.
+//
+// On the [Shared] backend this closes the Comm, so call [collective.Comm.Shrink] first
+// to go on without a lost rank.
 func (g *Group) Close() error {
 	if g == nil {
 		return nil
