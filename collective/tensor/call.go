@@ -30,10 +30,11 @@ const (
 	// of it: by RecvCounts, or else by [collective.Shard].
 	AllGather
 	// Gather fills Root's Dst with all ranks' Src: by RecvCounts, or else in equal
-	// parts.
+	// parts. Unlike [collective.Gather], it needs counts for a length that the size
+	// does not divide, because without them ranks compare the shapes of their parts.
 	Gather
 	// Scatter sets Dst to this rank's part of Root's Src: by SendCounts, or else
-	// in equal parts.
+	// in equal parts. As in a Gather, parts that differ need counts.
 	Scatter
 	// AllToAll sends part r of Src to rank r, and puts what rank r sends in part r
 	// of Dst. The parts are equal, or else each rank gives its own SendCounts and

@@ -41,6 +41,9 @@ func (s typeSet) rest() typeSet { return s & (s - 1) }
 // AllReduce replaces each tensor, on every rank, with the reduction of all ranks'.
 // The tensors may differ in type and must not overlap. Those of one type travel in
 // one collective, which on the [Shared] backend reads and writes them where they lie.
+//
+// Here and in [Group.Broadcast] the tensors come last, so that there may be many. The
+// methods that return new tensors take theirs first.
 func (g *Group) AllReduce(ctx context.Context, op Op, ts ...Tensor) error {
 	switch len(ts) {
 	case 0:

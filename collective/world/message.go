@@ -10,6 +10,10 @@ import (
 // SendRecv sends src, a range of rank from's buffer, to dst, a range of rank to's,
 // with a tag from 0 to 2^31-1. The ranges have one length and must not overlap.
 // The two ranks may be the same.
+//
+// It is both ends of one message, so from holds src and to holds dst. That differs
+// from [collective.SendRecv], where one rank receives dst from one peer and sends src
+// to another.
 func SendRecv[T any](ctx context.Context, w *World, dst, src []T, from, to, tag int) (Stats, error) {
 	const op = "sendrecv"
 	if err := checkMessage(w, dst, src, from, to); err != nil {
