@@ -95,8 +95,6 @@ func TestRunStatus(t *testing.T) {
 		"signal": {"-n 3", `[ $r = 2 ] && kill -KILL $$; idle`, 137, "rank 2 was killed by SIGKILL"},
 		"earlier of two": {
 			"-n 2", `[ $r = 1 ] && { mark a; exit 3; }; await_exit a; sleep 0.1; exit 4`, 3, "rank 1 exited"},
-		"a peer's status 1 comes first": {
-			"-n 2", `[ $r = 0 ] && { mark a; exit 1; }; await_exit a; exit 7`, 7, "rank 1 exited"},
 		"a peer's complaint comes first": {
 			"-n 2", `[ $r = 0 ] && { mark a; echo "` + collective.ErrPeerLost.Error() + `" >&2; exit 2; }; await_exit a; exit 1`, 1, "rank 1 exited"},
 		"the culprit is slow to exit": {

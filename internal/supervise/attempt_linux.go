@@ -140,7 +140,7 @@ func (a *attempt) watch(ctx context.Context) {
 			closed = nil
 			a.end(a.console.failure(), unix.SIGTERM)
 		case <-a.settled:
-			if culpritIsDue(a.failed) {
+			if culpritIsDue(a.failed[a.Size-a.Min:]) { // the losses that Min allows may be long past
 				a.settled = time.After(settle)
 			} else {
 				a.stop(unix.SIGTERM)

@@ -12,11 +12,12 @@ import (
 // A failing rank often leaves its job before its process ends, so the peers that
 // it brings down can be the first to exit. Stopping it then would hide its own
 // status, and cut off the message that explains everything.
-const settle = 500 * time.Millisecond
+// Only tests change it, and longSettle.
+var settle = 500 * time.Millisecond
 
 // longSettle takes its place after a rank that said another brought it down. That
 // other rank is then known to be on its way out, and is worth waiting for.
-const longSettle = 5 * time.Second
+var longSettle = 5 * time.Second
 
 // exit is the end of the process that was started for a rank.
 type exit struct {

@@ -1,0 +1,64 @@
+package supervise
+
+import (
+	"os"
+	"testing"
+	"time"
+)
+
+// prelude lets a rank's script wait for a peer's exit, or for text to be shown.
+const prelude = `r=$HUDDLE_RANK
+mark() { echo $$ >$1.tmp; mv $1.tmp $1; }
+await_exit() { until [ -e $1 ]; do sleep 0.02; done; while kill -0 $(cat $1) 2>/dev/null; do sleep 0.02; done; }
+await_text() { until grep -q "$1" output; do sleep 0.02; done; }
+`
+
+// settling replaces the two waits, so that a test need not race against them.
+func settling(t *testing.T, short, long time.Duration) {
+	oldShort, oldLong := settle, longSettle
+	t.Cleanup(func() { settle, longSettle = oldShort, oldLong })
+	settle, longSettle = short, long
+}
+
+// wantFailure runs script as a job in which a victim prints "not me".
+func wantFailure(t *testing.T, size, least int, script string, status int, text string) {
+	t.Helper()
+	t.Chdir(t.TempDir())
+	out, err := os.Create("output")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer out.Close()
+	f := Run(t.Context(), Job{
+		Argv: []string{"sh", "-c", prelude + script}, Env: os.Environ(),
+		Size: size, Min: least, TimeLimit: time.Minute, Stdout: out, Stderr: out,
+		Symptoms: []string{"not me"},
+		Gone:     func(string, []int) {},
+	})
+	if f == nil || f.Status != status || f.Err.Error() != text {
+		t.Errorf("got %+v, want status %d and %q", f, status, text)
+	}
+}
+
+func TestStatusOneYieldsToALaterStatus(t *testing.T) {
+	settling(t, time.Hour, time.Hour)
+	wantFailure(t, 2, 2, `[ $r = 0 ] && { mark a; exit 1; }; await_exit a; exit 7`, 7, "rank 1 exited with status 7")
+}
+
+func TestPeersGetTimeToFail(t *testing.T) {
+	start := time.Now()
+	wantFailure(t, 2, 2, `[ $r = 0 ] && exit 1; exec sleep 90`, 1, "rank 0 exited with status 1")
+	if waited := time.Since(start); waited < 500*time.Millisecond {
+		t.Errorf("the peer was stopped after %v", waited)
+	}
+}
+
+func TestCulpritIsAwaitedAfterAToleratedLoss(t *testing.T) {
+	settling(t, 10*time.Millisecond, time.Hour)
+	const script = `case $r in
+0) exit 9;;
+1) await_exit victim; sleep 0.3; exit 7;;
+2) await_text "carrying on"; echo "not me" >&2; await_text "not me"; mark victim; exit 1;;
+esac`
+	wantFailure(t, 3, 2, script, 9, "rank 0 exited with status 9; then rank 1 exited with status 7, leaving fewer than 2")
+}
