@@ -43,6 +43,15 @@ var programs = map[string]func(){
 		time.Sleep(50 * time.Millisecond)
 		return errors.New("out of cheese")
 	}),
+	"background error": lastToExit(func(ctx context.Context, c *collective.Comm) error {
+		if c.Rank() == 1 {
+			c.Start(ctx, func(context.Context, *collective.Comm) error { return errors.New("out of cheese") })
+		}
+		return c.Barrier(ctx)
+	}),
+	"bad argument": lastToExit(func(ctx context.Context, c *collective.Comm) error {
+		return collective.Broadcast(ctx, c, []int{0}, c.Rank()%2*9)
+	}),
 	"goroutines": func() {
 		launch.MainOnGoroutines(3, func(ctx context.Context, c *collective.Comm) error {
 			if name := os.Getenv("HUDDLE_NAME"); name != "" {
@@ -115,6 +124,24 @@ func failingRank(fail func(*collective.Comm) error) func(context.Context, *colle
 			return fail(c)
 		}
 		return c.Barrier(ctx)
+	}
+}
+
+// lastToExit returns a program whose rank 1 returns only once the process of rank 0
+// has ended.
+func lastToExit(rank func(context.Context, *collective.Comm) error) func() {
+	return func() {
+		launch.Main(3, func(ctx context.Context, c *collective.Comm) error {
+			pid := []int{os.Getpid()}
+			if err := collective.Broadcast(ctx, c, pid, 0); err != nil {
+				return err
+			}
+			err := rank(ctx, c)
+			for c.Rank() == 1 && syscall.Kill(pid[0], 0) == nil {
+				time.Sleep(10 * time.Millisecond)
+			}
+			return err
+		})
 	}
 }
 
@@ -208,6 +235,8 @@ func TestMainFails(t *testing.T) {
 		{"panic", nil, 2, []string{"panic: out of cheese", "launch: rank 1 exited with status 2"}},
 		{"leave, then exit 7", nil, 7, []string{"launch: rank 1 exited with status 7"}},
 		{"leave, then error", nil, 1, []string{"rank 1: out of cheese", "launch: rank 1 exited"}},
+		{"background error", nil, 1, []string{"aborted by rank 1", "launch: rank 1 exited"}},
+		{"bad argument", nil, 1, []string{"rank 1 has an invalid argument", "launch: rank 1 exited"}},
 		{"abort, then error", nil, 1, []string{"rank 1: out of cheese", "launch: rank 1 exited"}},
 	} {
 		t.Run(c.program, func(t *testing.T) {

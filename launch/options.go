@@ -11,7 +11,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/internal/host"
 	"github.com/huddle/huddle/internal/layout"
 	"github.com/huddle/huddle/internal/supervise"
@@ -105,7 +104,7 @@ func (o Options) job(program string, argv []string) supervise.Job {
 		Prefix:    o.Prefix,
 		Show:      o.Show,
 		LogDir:    o.LogDir,
-		Symptoms:  []string{collective.ErrPeerLost.Error(), collective.ErrAborted.Error() + " by rank"},
+		Symptom:   symptomatic,
 	}
 	if job.Stdout == nil {
 		job.Stdout = os.Stdout

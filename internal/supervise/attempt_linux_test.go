@@ -1,6 +1,7 @@
 package supervise
 
 import (
+	"bytes"
 	"os"
 	"testing"
 	"time"
@@ -32,8 +33,8 @@ func wantFailure(t *testing.T, size, least int, script string, status int, text 
 	f := Run(t.Context(), Job{
 		Argv: []string{"sh", "-c", prelude + script}, Env: os.Environ(),
 		Size: size, Min: least, TimeLimit: time.Minute, Stdout: out, Stderr: out,
-		Symptoms: []string{"not me"},
-		Gone:     func(string, []int) {},
+		Symptom: func(_ int, text []byte) bool { return bytes.Contains(text, []byte("not me")) },
+		Gone:    func(string, []int) {},
 	})
 	if f == nil || f.Status != status || f.Err.Error() != text {
 		t.Errorf("got %+v, want status %d and %q", f, status, text)

@@ -33,9 +33,9 @@ type Job struct {
 	Show           []int // ranks whose output reaches Stdout and Stderr; empty is all
 	LogDir         string
 
-	// Symptoms are phrases that a rank prints on standard error when it fails
-	// only because another did.
-	Symptoms []string
+	// Symptom reports whether some lines from a rank's standard error say that it
+	// fails only because another did.
+	Symptom func(rank int, text []byte) bool
 
 	// Gone is called again and again from when a rank has no process left until
 	// the attempt ends, with all such ranks. It must not wait.

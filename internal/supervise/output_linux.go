@@ -98,8 +98,8 @@ type stream struct {
 	prefix  string
 	data    bool // standard output without a prefix
 
-	symptoms    []string
-	symptomatic atomic.Bool // one of the symptoms has been printed
+	symptom     func(text []byte) bool // nil for standard output
+	symptomatic atomic.Bool            // a symptom has been printed
 }
 
 // carry passes on all of src, in whole lines, and closes it.
@@ -140,10 +140,8 @@ func (s *stream) emit(text []byte) {
 	if len(text) == 0 {
 		return
 	}
-	for _, symptom := range s.symptoms {
-		if bytes.Contains(text, []byte(symptom)) {
-			s.symptomatic.Store(true)
-		}
+	if s.symptom != nil && s.symptom(text) {
+		s.symptomatic.Store(true)
 	}
 	if s.log != nil {
 		s.console.write(s.log, text)

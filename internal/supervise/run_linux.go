@@ -136,7 +136,8 @@ func (s *supervisor) streams(rank int) (stdout, stderr *stream) {
 	if s.logs != nil {
 		stdout.log = s.logs[rank]
 	}
-	stderr = &stream{console: s.console, prefix: stdout.prefix, log: stdout.log, symptoms: s.Symptoms}
+	stderr = &stream{console: s.console, prefix: stdout.prefix, log: stdout.log}
+	stderr.symptom = func(text []byte) bool { return s.Symptom(rank, text) }
 	if len(s.Show) == 0 || slices.Contains(s.Show, rank) {
 		stdout.dst, stderr.dst = s.Stdout, s.Stderr
 	}
