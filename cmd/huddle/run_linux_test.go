@@ -154,6 +154,26 @@ func TestRunSuggestsTheProgramInThisDirectory(t *testing.T) {
 	}
 }
 
+func TestRunSaysToBuildSource(t *testing.T) {
+	t.Parallel()
+	for program, want := range map[string]struct {
+		status int
+		says   string
+	}{
+		"./main.go": {126, "./main.go is Go source, not a program: build it first"},
+		"main.go":   {127, "main.go is Go source, not a program: build it first"},
+		"./folder":  {126, "./folder is a directory, not a program: build it first"},
+		"folder":    {127, "folder is a directory, not a program: build it first"},
+		"./gone.go": {127, "no such file or directory\n"},
+	} {
+		cmd := huddle(t, "run", "-n", "2", program)
+		if err := errors.Join(os.WriteFile(cmd.Dir+"/main.go", nil, 0o666), os.Mkdir(cmd.Dir+"/folder", 0o777)); err != nil {
+			t.Fatal(err)
+		}
+		begin(t, cmd)().expect(t, want.status, want.says)
+	}
+}
+
 func TestRunEnvironment(t *testing.T) {
 	t.Parallel()
 	const script = `echo $HUDDLE_NAME $r/$HUDDLE_SIZE $GOMAXPROCS $HUDDLE_TIMEOUT $(cat)`

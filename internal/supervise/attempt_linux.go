@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"sync"
 	"time"
 
@@ -242,10 +243,15 @@ func cannotStart(rank int, program string, err error) *Failure {
 	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
 		status = statusNotFound
 	}
-	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, exec.ErrDot) {
-		if info, statErr := os.Stat(program); statErr == nil && !info.IsDir() {
-			err = fmt.Errorf("%w; for the one in this directory, write ./%s", err, program)
-		}
+	const build = `build it first with "go build -o NAME", and run ./NAME`
+	switch info, statErr := os.Stat(program); {
+	case statErr != nil:
+	case info.IsDir():
+		err = fmt.Errorf("%w; %s is a directory, not a program: %s", err, program, build)
+	case filepath.Ext(program) == ".go":
+		err = fmt.Errorf("%w; %s is Go source, not a program: %s", err, program, build)
+	case errors.Is(err, exec.ErrNotFound), errors.Is(err, exec.ErrDot):
+		err = fmt.Errorf("%w; for the one in this directory, write ./%s", err, program)
 	}
 	return &Failure{rank, status, fmt.Errorf("cannot start rank %d: %w", rank, err)}
 }
