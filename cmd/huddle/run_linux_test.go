@@ -290,15 +290,22 @@ func TestRunOutputPipe(t *testing.T) {
 
 func TestRunCtrlC(t *testing.T) {
 	t.Parallel()
-	// Rank 0 is deaf. Rank 1 needs some of its grace, after its wrapper has died.
-	const script = `if [ $r = 0 ]; then trap "" INT TERM; else trap "kill \$PPID; sleep 0.3; echo saved; exit" INT; fi; mark $r; idle`
-	cmd := ranks(t, "-n 2 -grace 1500ms -restarts 1", "sh -c '"+prelude+script+"'; echo not reached")
-	wait := begin(t, cmd)
-	pids := marked(t, cmd, "0", "1")
-	send(t, cmd, syscall.SIGINT)
-	wait().expect(t, 130, "[1] saved", "killing the ranks", "stopped by SIGINT")
-	if slices.ContainsFunc(pids, running) {
-		t.Error("a rank is still running")
+	for name, c := range map[string]struct{ grace, wrapper, program, says string }{
+		"a rank needs its grace after its wrapper has died": {
+			"1h", "", `trap "kill \$PPID; sleep 0.3; echo saved; exit" INT;`, "[1] saved"},
+		"a rank is deaf": {"100ms", `trap "" INT TERM;`, "", "killing the ranks"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			cmd := ranks(t, "-n 2 -restarts 1 -grace "+c.grace, c.wrapper+"sh -c '"+prelude+c.program+"mark $r; idle'; echo not reached")
+			wait := begin(t, cmd)
+			pids := marked(t, cmd, "0", "1")
+			send(t, cmd, syscall.SIGINT)
+			wait().expect(t, 130, c.says, "stopped by SIGINT")
+			if slices.ContainsFunc(pids, running) {
+				t.Error("a rank is still running")
+			}
+		})
 	}
 }
 
