@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"runtime/debug"
 	"time"
 
 	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/internal/bytesize"
 	"github.com/huddle/huddle/internal/host"
+	"github.com/huddle/huddle/internal/layout"
 	"github.com/huddle/huddle/internal/testexec"
 	"github.com/huddle/huddle/launch"
 	"github.com/huddle/huddle/simd"
@@ -19,7 +21,8 @@ import (
 
 const doctorHelp = `Usage: huddle doctor
 
-Shows what huddle finds on this machine, and tests it with two processes.
+Shows huddle's version and what it finds on this machine, warns of HUDDLE_
+variables that have no effect, and tests the machine with two processes.
 The status is 0 only if the test passes. Run it where the job will run:
 
   huddle doctor
@@ -41,7 +44,11 @@ func doctorCommand(args []string) error {
 	if os.Getenv(selfTestRank) != "" {
 		launch.Main(2, selfTest)
 	}
+	finding("huddle", "%s, layout version %d", version(), layout.Version)
 	describeMachine()
+	for _, warning := range ignoredVariables(os.Environ()) {
+		finding("warning", "%s", warning)
+	}
 
 	kind, ctx := "processes", context.Background()
 	opts := launch.Options{Size: 2, Env: []string{selfTestRank + "=1"}, Timeout: 20 * time.Second, TimeLimit: time.Minute}
@@ -60,6 +67,14 @@ func doctorCommand(args []string) error {
 
 func finding(topic, format string, args ...any) {
 	fmt.Printf("%-10s %s\n", topic, fmt.Sprintf(format, args...))
+}
+
+// version returns that of the module which this command was built from.
+func version() string {
+	if build, ok := debug.ReadBuildInfo(); ok && build.Main.Version != "" {
+		return build.Main.Version
+	}
+	return "(unknown)"
 }
 
 func describeMachine() {
