@@ -154,11 +154,11 @@ func TestInspectCollective(t *testing.T) {
 	send(t, procs[2].Cmd, syscall.SIGSTOP)
 	settled(t, name, "stopped stopped stopped", "ranks 0, 1 and 2 are stopped", waiting("stopped"))
 	send(t, procs[1].Cmd, syscall.SIGKILL)
-	settled(t, name, "stopped dead stopped", "rank 1 is dead", "ranks 0 and 2 are stopped", waiting("dead"))
+	settled(t, name, "stopped dead stopped", "rank 1 has died or exited", "ranks 0 and 2 are stopped", waiting("dead"))
 
 	send(t, procs[0].Cmd, syscall.SIGCONT)
 	send(t, procs[2].Cmd, syscall.SIGCONT)
-	j = settled(t, name, "running dead running", "rank 1 is dead", "group 0 is broken: peer lost: rank 1 has died")
+	j = settled(t, name, "running dead running", "rank 1 has died or exited", "group 0 is broken: peer lost: rank 1 has died")
 	if !strings.HasPrefix(j.Groups[0].Broken, "peer lost") || j.Ranks[1].PID != 0 {
 		t.Errorf("after the death: %+v", j)
 	}
@@ -240,7 +240,7 @@ func TestInspectShrink(t *testing.T) {
 			t.Fatalf("the new group has not replaced the old: %+v", j)
 		}
 	}
-	settled(t, name, "running closed dead", "rank 2 is dead")
+	settled(t, name, "running closed dead", "rank 2 has died or exited")
 }
 
 func TestInspectLongAndSharedNames(t *testing.T) {

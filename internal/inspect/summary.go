@@ -45,10 +45,12 @@ func (j *Job) allRanks() []int {
 
 // summarise says what is amiss, causes first.
 func (j *Job) summarise() (lines []string) {
-	for _, state := range []State{Dead, Stopped} {
-		if ranks := j.inState(j.allRanks(), state); len(ranks) > 0 {
-			lines = append(lines, are(ranks, string(state)))
-		}
+	// A lock that has been dropped does not say how its process ended.
+	if ranks := j.inState(j.allRanks(), Dead); len(ranks) > 0 {
+		lines = append(lines, fault.Have(ranks)+" died or exited with a Comm still open")
+	}
+	if ranks := j.inState(j.allRanks(), Stopped); len(ranks) > 0 {
+		lines = append(lines, are(ranks, string(Stopped)))
 	}
 	for _, g := range j.Groups {
 		if g.shrunk {
@@ -139,7 +141,7 @@ func (j *Job) deadlocked() []int {
 	return slices.DeleteFunc(j.allRanks(), free)
 }
 
-// are returns text such as "rank 2 is dead" or "ranks 2 and 3 are dead".
+// are returns text such as "rank 2 is stopped" or "ranks 2 and 3 are stopped".
 func are(ranks []int, what string) string {
 	if len(ranks) > 1 {
 		return fault.Names(ranks) + " are " + what
