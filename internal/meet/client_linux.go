@@ -46,7 +46,7 @@ func visit(ctx context.Context, cfg Config, c *socket) ([]*os.File, error) {
 		case !leaving:
 			return nil, lost(latest.rank, latest.absent)
 		case len(latest.absent) > 0:
-			return nil, expired(ctx, latest.absent)
+			return nil, expired(ctx, cfg, latest.absent)
 		default:
 			err := fmt.Errorf("all ranks have arrived, but rank %d has not set up the job: %w", latest.rank, ctx.Err())
 			return nil, &Error{Kind: Expired, Ranks: []int{latest.rank}, Err: err}

@@ -3,9 +3,11 @@ package meet
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -28,23 +30,78 @@ func together(t *testing.T, cfg Config, ctx0, ctx1 context.Context) (server, cli
 	return server, client, watch(t, cfg.as(2), 3)
 }
 
+// The test plays the other one of ranks 0 and 1, and lets the deadline pass only
+// once the two have met.
 func TestExpiryNamesTheAbsent(t *testing.T) {
-	bothAddresses(t, 4, func(t *testing.T, cfg Config) {
-		ctx := within(t, 300*time.Millisecond)
-		for _, done := range []<-chan error{start(ctx, cfg.as(0)), start(ctx, cfg.as(1))} {
-			err := <-done
-			wantError(t, err, Expired, []int{2, 3}, "ranks 2 and 3 have not arrived")
-			if !errors.Is(err, context.DeadlineExceeded) {
-				t.Errorf("%v does not wrap the context's error", err)
+	for role, arrive := range map[string]func(context.Context, *testing.T, Config) <-chan error{
+		"server": func(ctx context.Context, t *testing.T, cfg Config) <-chan error {
+			done := serving(ctx, t, cfg.as(0))
+			watch(t, cfg.as(1), 2, 3)
+			return done
+		},
+		"client": func(ctx context.Context, t *testing.T, cfg Config) <-chan error {
+			d := hosting(t, cfg)
+			done := start(ctx, cfg.as(1))
+			if err := (<-d.events).guest.send(message{verb: roster, absent: []int{2, 3}}); err != nil {
+				t.Fatal(err)
 			}
-		}
+			<-d.events // it asks for the next roster
+			return done
+		},
+	} {
+		t.Run(role, func(t *testing.T) {
+			bothAddresses(t, 4, func(t *testing.T, cfg Config) {
+				ctx := withIdleLimit(t.Context(), patience)
+				defer ctx.stop()
+				done := arrive(ctx, t, cfg)
+				ctx.cancel(context.DeadlineExceeded)
+				err := <-done
+				wantError(t, err, Expired, []int{2, 3}, "ranks 2 and 3 have not arrived after ")
+				wantError(t, err, Expired, []int{2, 3}, fmt.Sprintf("joins under the name %q", cfg.Name))
+				if !errors.Is(err, context.DeadlineExceeded) {
+					t.Errorf("%v does not wrap the context's error", err)
+				}
+			})
+		})
+	}
+}
+
+// hosting takes the job's address, so that the test can play the server.
+func hosting(t *testing.T, cfg Config) *door {
+	t.Helper()
+	addr, err := resolve(cfg)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(addr.close)
+	l, err := addr.listen()
+	if err != nil {
+		t.Fatal(err)
+	}
+	d := openDoor(l)
+	t.Cleanup(func() {
+		d.shut()
+		d.dismiss()
 	})
+	return d
+}
+
+func TestExpirySaysHowLong(t *testing.T) {
+	cfg := job(t, 2)
+	cfg.Timeout = 50 * time.Millisecond
+	begun := time.Now()
+	err := join(t.Context(), cfg)
+	_, rest, _ := strings.Cut(fmt.Sprint(err), "rank 1 has not arrived after ")
+	text, _, _ := strings.Cut(rest, ":")
+	if said, _ := time.ParseDuration(text); said < cfg.Timeout || said > time.Since(begun)+time.Millisecond {
+		t.Errorf("after %v: %v", time.Since(begun), err)
+	}
 }
 
 func TestNearDeadlinesBothExpire(t *testing.T) {
 	aborted := &Error{Kind: Aborted, Ranks: []int{0}, Absent: []int{2}, Err: errors.New("gave up")}
-	wantError(t, preferExpiry(within(t, sameDeadline/2), aborted), Expired, []int{2}, "rank 2 has not arrived")
-	wantError(t, preferExpiry(within(t, patience), aborted), Aborted, []int{0}, "gave up")
+	wantError(t, preferExpiry(within(t, sameDeadline/2), Config{}, aborted), Expired, []int{2}, "rank 2 has not arrived")
+	wantError(t, preferExpiry(within(t, patience), Config{}, aborted), Aborted, []int{0}, "gave up")
 }
 
 func TestGivingUpAbortsTheRest(t *testing.T) {

@@ -46,7 +46,8 @@ type Config struct {
 	// their files. It is for jobs whose launcher will Excuse that rank.
 	Rejoin bool
 
-	idle *idleContext // applies Timeout; nil without one
+	begun time.Time    // when Meet was called
+	idle  *idleContext // applies Timeout; nil without one
 }
 
 // Meet returns this rank's files once all cfg.Size ranks have met.
@@ -68,6 +69,7 @@ func Meet(ctx context.Context, cfg Config, create func(infos [][]byte) ([][]*os.
 	case len(cfg.Info) > MaxInfo:
 		return nil, fmt.Errorf("%d bytes of info are more than %d", len(cfg.Info), MaxInfo)
 	}
+	cfg.begun = time.Now()
 	if cfg.Timeout > 0 {
 		cfg.idle = withIdleLimit(ctx, cfg.Timeout)
 		defer cfg.idle.stop()

@@ -22,7 +22,7 @@ var errRetry = errors.New("nobody answers")
 
 func meet(ctx context.Context, cfg Config, create createFunc) ([]*os.File, error) {
 	if ctx.Err() != nil {
-		return nil, expired(ctx, others(cfg))
+		return nil, expired(ctx, cfg, others(cfg))
 	}
 	if cfg.Size == 1 {
 		return newServer(cfg).handOut(ctx, create)
@@ -42,7 +42,7 @@ func meet(ctx context.Context, cfg Config, create createFunc) ([]*os.File, error
 		e, failed := errors.AsType[*Error](err)
 		rejoin := cfg.Rejoin && failed && e.Kind == Lost && len(e.Absent) > 0
 		if !rejoin && !errors.Is(err, errRetry) {
-			return files, preferExpiry(ctx, err)
+			return files, preferExpiry(ctx, cfg, err)
 		}
 		if !sleep(ctx, pause) {
 			return nil, unanswered(ctx, cfg)
@@ -69,7 +69,7 @@ func attempt(ctx context.Context, cfg Config, addr *address, create createFunc) 
 
 // preferExpiry gives ranks with one deadline the same error, whichever of
 // their timers fires first.
-func preferExpiry(ctx context.Context, err error) error {
+func preferExpiry(ctx context.Context, cfg Config, err error) error {
 	e, ok := errors.AsType[*Error](err)
 	if !ok || e.Kind != Aborted || len(e.Absent) == 0 {
 		return err
@@ -78,15 +78,20 @@ func preferExpiry(ctx context.Context, err error) error {
 		<-ctx.Done()
 	}
 	if ctx.Err() != nil {
-		return expired(ctx, e.Absent)
+		return expired(ctx, cfg, e.Absent)
 	}
 	return err
 }
 
-func expired(ctx context.Context, absent []int) *Error {
+func expired(ctx context.Context, cfg Config, absent []int) *Error {
 	err := ctx.Err()
 	if len(absent) > 0 {
-		err = fmt.Errorf("%s not arrived: %w", fault.Have(absent), err)
+		var advice string
+		if errors.Is(err, context.DeadlineExceeded) {
+			advice = fmt.Sprintf("; check that every rank starts, and joins under the name %q", cfg.Name)
+		}
+		waited := time.Since(cfg.begun).Round(time.Millisecond)
+		err = fmt.Errorf("%s not arrived after %v: %w%s", fault.Have(absent), waited, err, advice)
 	}
 	return &Error{Kind: Expired, Ranks: absent, Absent: absent, Err: err}
 }
@@ -94,7 +99,7 @@ func expired(ctx context.Context, absent []int) *Error {
 // unanswered is the expiry of a rank that was never admitted, and so knows of
 // nobody else.
 func unanswered(ctx context.Context, cfg Config) *Error {
-	e := expired(ctx, others(cfg))
+	e := expired(ctx, cfg, others(cfg))
 	e.Err = fmt.Errorf("no word from %s; the process that holds the job's name may be stopped: %w", fault.Names(e.Ranks), ctx.Err())
 	return e
 }
