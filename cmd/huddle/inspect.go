@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"flag"
@@ -15,7 +16,7 @@ const inspectHelp = `Usage: huddle inspect [-json] [NAME]
 
 Lists your running jobs. Given a job's name, shows each rank's process, state and
 calls, and says who is waiting for whom. It only reads, and works on a job that
-is hung or stopped.
+is hung or stopped. Of a job that is stuck in Join, it says who has not arrived.
 
 Examples:
   huddle inspect
@@ -51,15 +52,25 @@ func inspectCommand(args []string) error {
 		err = out.Encode(map[string][]inspect.Job{"jobs": jobs})
 	case name != "":
 		err = printJobs(jobs)
-	case len(jobs) == 0:
-		_, err = fmt.Println("no jobs are running")
 	default:
-		_, err = fmt.Print(inspect.List(jobs))
+		err = printList(jobs, inspect.Meetings())
 	}
 	if err != nil || name == "" {
 		return err
 	}
 	return unreadable(name, jobs)
+}
+
+func printList(jobs []inspect.Job, meetings []*inspect.Meeting) error {
+	var text string
+	if len(jobs) > 0 {
+		text = inspect.List(jobs)
+	}
+	for _, m := range meetings {
+		text += m.String() + "\n"
+	}
+	_, err := fmt.Print(cmp.Or(text, "no jobs are running\n"))
+	return err
 }
 
 func printJobs(jobs []inspect.Job) error {
@@ -79,7 +90,12 @@ func printJobs(jobs []inspect.Job) error {
 // unreadable returns an error unless there are jobs with the name, and all were read.
 func unreadable(name string, jobs []inspect.Job) error {
 	if len(jobs) == 0 {
-		return fmt.Errorf("you have no running job named %q; \"huddle inspect\" lists those whose ranks have all joined", name)
+		for _, m := range inspect.Meetings() {
+			if m.Name == name {
+				return errors.New(m.String())
+			}
+		}
+		return fmt.Errorf("you have no running job named %q, unless its ranks have yet to meet in Join; \"huddle inspect\" lists your jobs", name)
 	}
 	var errs []error
 	for _, j := range jobs {

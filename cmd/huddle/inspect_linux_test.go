@@ -284,10 +284,49 @@ func TestInspectPIDNamespaces(t *testing.T) {
 	}
 }
 
+func TestInspectMeeting(t *testing.T) {
+	t.Parallel()
+	for _, address := range []string{"abstract", "dir"} {
+		t.Run(address, func(t *testing.T) {
+			t.Parallel()
+			var dir string
+			if address == "dir" && !ranktest.IsRank() {
+				dir = t.TempDir()
+			}
+			prepare := func(r *ranktest.Rank) { r.Env = append(r.Env, "HUDDLE_DIR="+dir) }
+			procs := ranktest.Start(t, 4, prepare, func(ctx context.Context, cfg collective.Config) error {
+				if cfg.Rank%2 == 0 {
+					_, err := collective.Join(ctx, cfg)
+					return err
+				}
+				// A socket of another kind is no sign of having arrived.
+				_, err := syscall.Socket(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
+				<-ctx.Done()
+				return err
+			})
+			name := procs[0].Name
+			shows := func(rest string) {
+				t.Helper()
+				want := "job " + name + " is still meeting: ranks 0 and 2 are waiting in Join; " + rest + "\n"
+				var got outcome
+				eventually(t, want, func() bool {
+					got = runInspect(t, name)
+					return strings.Contains(got.stderr, want)
+				})
+				got.expect(t, 1)
+				eventually(t, "the list to have "+want, func() bool { return strings.Contains(runInspect(t).stdout, want) })
+			}
+			shows("ranks 1 and 3 have started but not arrived")
+			send(t, procs[3].Cmd, syscall.SIGKILL)
+			shows("rank 1 has started but not arrived; rank 3 has no process to be seen here")
+		})
+	}
+}
+
 func TestInspectRefusals(t *testing.T) {
 	t.Parallel()
 	name := rand.Text()
-	runInspect(t, name).expect(t, 1, "no running job named")
+	runInspect(t, name).expect(t, 1, "no running job named", "yet to meet")
 	runInspect(t, "-json", name).expect(t, 1, `"jobs": []`)
 	runInspect(t, name, "another").expect(t, 2, "at most one name")
 	runInspect(t, "-h").expect(t, 0, "Examples:", "-json")

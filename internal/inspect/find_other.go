@@ -11,3 +11,6 @@ import (
 func Jobs(string) ([]Job, error) {
 	return nil, fmt.Errorf("inspect: jobs of processes need Linux: %w", errors.ErrUnsupported)
 }
+
+// Meetings finds none, for the same reason.
+func Meetings() []*Meeting { return nil }

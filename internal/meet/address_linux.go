@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -27,6 +28,12 @@ var errTaken = errors.New("address taken")
 func baseName(uid int, name string) string {
 	sum := sha256.Sum256([]byte(name))
 	return fmt.Sprintf("huddle-%d-%x", uid, sum[:16])
+}
+
+// IsAddress reports whether a socket's address, as /proc shows it, is one at which
+// this user's ranks meet under name.
+func IsAddress(socket, name string) bool {
+	return strings.Contains(socket, baseName(os.Geteuid(), name))
 }
 
 func resolve(cfg Config) (*address, error) {
