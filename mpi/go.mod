@@ -3,7 +3,7 @@ module github.com/huddle/huddle/mpi
 go 1.26.0
 
 require (
-	github.com/huddle/huddle v0.0.0-20261225084805-4c6b7bccb86a
+	github.com/huddle/huddle v0.0.0-20261225091505-d85644179631
 	golang.org/x/sys v0.51.0
 )
 
