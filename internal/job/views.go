@@ -13,8 +13,8 @@ const (
 	// Linux allows a process about 65,000 mappings, and the Go runtime dies without
 	// one. These are how many may be of peers' allocations.
 	viewsPerCall = 16 << 10
-	viewsKept    = 2 * viewsPerCall // between calls
-	maxViews     = viewsKept + viewsPerCall
+	viewsKept    = viewsPerCall // between calls; any more would crowd out the rank's own
+	maxViews     = 3 * viewsPerCall
 	// A mapping counts as at least this many bytes when deciding to sweep.
 	viewWeight = 1 << 20
 )
@@ -49,7 +49,7 @@ func (v *Views) Resolve(j *Job, ref layout.Ref) ([]byte, error) {
 	mem, ok := v.byBase[ref.Base]
 	if !ok {
 		if viewCount.Load() >= maxViews {
-			return nil, fmt.Errorf("calls in progress have mapped %d of the peers' Allocs, which is the limit; use fewer and slice them", maxViews)
+			return nil, fmt.Errorf("this process has mapped %d of its peers' Allocs, which is the limit; use fewer and slice them", maxViews)
 		}
 		var err error
 		if mem, err = j.Map(ref.Base, int(ref.Size)); err != nil {

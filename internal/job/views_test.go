@@ -32,11 +32,11 @@ func TestViewsShareTheProcessesLimit(t *testing.T) {
 			t.Fatalf("call %d got %v", i, err)
 		}
 	}
-	// As they end, two keep their mappings.
+	// As they end, one keeps its mappings.
 	for i := range views {
 		views[i].Trim(j)
 	}
-	if mem.mapped != 2*viewsPerCall {
-		t.Errorf("%d mappings are left, want %d", mem.mapped, 2*viewsPerCall)
+	if mem.mapped != viewsPerCall {
+		t.Errorf("%d mappings are left, want %d", mem.mapped, viewsPerCall)
 	}
 }
