@@ -81,7 +81,7 @@ func (c *Comm) runStarted(ctx context.Context, previous, w *Work, f func(context
 		select {
 		case <-previous.Done():
 		case <-ctx.Done():
-			if !previous.finished() {
+			if !previous.finished() && !c.g.Disturbed() {
 				_ = c.expireBehindStart(ctx, ctx.Err(), &patience) // The check below reports it.
 			}
 		case <-c.g.Ended():

@@ -103,6 +103,21 @@ func TestExpiryBehindAStartNamesTheAbsent(t *testing.T) {
 	})
 }
 
+// The queued Start may find the Comm closed and its context ended at once.
+func TestCloseThenCancelBehindAStartIsALoss(t *testing.T) {
+	for range 50 {
+		comms := local(t, 2)
+		ctx, cancel := context.WithCancel(t.Context())
+		first, release := startBlocked(ctx, comms[0])
+		queued := comms[0].Start(ctx, startBarrier)
+		comms[0].Close()
+		cancel()
+		must(t, want(queued.Wait(), collective.ErrClosed, nil), want(comms[1].Barrier(t.Context()), collective.ErrPeerLost, []int{0}))
+		release()
+		must(t, first.Wait())
+	}
+}
+
 func TestLentCommEndsWithItsFunction(t *testing.T) {
 	onBoth(t, 2, func(t *testing.T, ctx context.Context, comms []*collective.Comm) {
 		var kept *collective.Comm
