@@ -25,6 +25,7 @@ type Group struct {
 	_ [0]func() // leaves it free to gain any field: programs cannot compare it
 	*member
 
+	lent     bool // to a Start's function
 	turn     atomic.Uint32
 	starting sync.Mutex                  // lets goroutines call Start together
 	started  atomic.Pointer[task.Result] // the latest Start that no collective has waited for
@@ -43,7 +44,7 @@ type member struct {
 	fusion fusion
 	edges  atomic.Uint64 // counts the starts and ends of collectives, so is odd during one
 
-	running atomic.Pointer[context.Context] // that of the innermost Start whose turn it is
+	background atomic.Pointer[context.Context] // of the collective in progress, if a Start made it
 
 	ending sync.Once
 	ended  chan struct{} // closed once the group is known to be broken or closed
@@ -179,6 +180,10 @@ func (g *Group) inTurn(ctx context.Context, op string, calls func() error) error
 	defer g.turn.Store(turnFree)
 	if err := g.awaitStarted(ctx, op); err != nil {
 		return err
+	}
+	if g.lent {
+		g.background.Store(new(ctx))
+		defer g.background.Store(nil)
 	}
 	g.edges.Add(1)
 	defer g.edges.Add(1)

@@ -57,9 +57,8 @@ func (g *Group) run(ctx context.Context, previous, w *task.Result, f func(contex
 		w.Finish(err)
 		return
 	}
-	lent := &Group{member: g.member}
+	lent := &Group{member: g.member, lent: true}
 	ctx = context.WithValue(ctx, lenderKey{g}, w)
-	outer := g.running.Swap(&ctx)
 	task.Guard(g.Rank(), func() error { return f(ctx, lent) }, func(err error, crashed bool) {
 		if crashed {
 			err = &collective.Error{Op: "start", Ranks: []int{g.Rank()}, Err: err}
@@ -73,7 +72,6 @@ func (g *Group) run(ctx context.Context, previous, w *task.Result, f func(contex
 		if nested := lent.started.Load(); nested != nil {
 			<-nested.Done()
 		}
-		g.running.Store(outer)
 		w.Finish(err)
 	})
 }
@@ -181,7 +179,7 @@ const reportWithin = time.Second
 // awaitReport lets a Start's collective end first, if its context has ended too. Only
 // it can name the ranks that are absent, and an abort would put this rank in their place.
 func (g *Group) awaitReport(previous *task.Result) {
-	if ctx := g.running.Load(); ctx != nil && g.edges.Load()%2 == 1 && fault.Expiry(*ctx) != nil {
+	if ctx := g.background.Load(); ctx != nil && fault.Expiry(*ctx) != nil {
 		g.await(context.Background(), previous, time.After(reportWithin))
 	}
 }
