@@ -105,6 +105,7 @@ func (o Options) job(program string, argv []string) supervise.Job {
 		Show:      o.Show,
 		LogDir:    o.LogDir,
 		Symptom:   symptomatic,
+		LastWords: peerInvalid.Match,
 	}
 	if job.Stdout == nil {
 		job.Stdout = os.Stdout

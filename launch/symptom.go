@@ -11,14 +11,15 @@ import (
 
 var (
 	abortedBy = regexp.MustCompile(collective.ErrAborted.Error() + ` by rank (\d+)`)
-	// The rank with the bad argument gets an error in other words.
+	// The rank with the bad argument gets an error in other words. This one breaks
+	// nothing, so it is a symptom only in a rank's last line.
 	peerInvalid = regexp.MustCompile(` ha(?:s|ve) an ` + collective.ErrInvalid.Error() + `(?: \(|: )`)
 )
 
 // symptomatic reports whether text, which rank has printed, holds an error that
 // lays its failure on another rank.
 func symptomatic(rank int, text []byte) bool {
-	if bytes.Contains(text, []byte(collective.ErrPeerLost.Error())) || peerInvalid.Match(text) {
+	if bytes.Contains(text, []byte(collective.ErrPeerLost.Error())) {
 		return true
 	}
 	// The rank that aborts a Comm gets the same error from it as its peers.

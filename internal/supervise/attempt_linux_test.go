@@ -33,8 +33,9 @@ func wantFailure(t *testing.T, size, least int, script string, status int, text 
 	f := Run(t.Context(), Job{
 		Argv: []string{"sh", "-c", prelude + script}, Env: os.Environ(),
 		Size: size, Min: least, TimeLimit: time.Minute, Stdout: out, Stderr: out,
-		Symptom: func(_ int, text []byte) bool { return bytes.Contains(text, []byte("not me")) },
-		Gone:    func(string, []int) {},
+		Symptom:   func(_ int, text []byte) bool { return bytes.Contains(text, []byte("not me")) },
+		LastWords: func(line []byte) bool { return string(line) == "it was another" },
+		Gone:      func(string, []int) {},
 	})
 	if f == nil || f.Status != status || f.Err.Error() != text {
 		t.Errorf("got %+v, want status %d and %q", f, status, text)
@@ -44,6 +45,13 @@ func wantFailure(t *testing.T, size, least int, script string, status int, text 
 func TestStatusOneYieldsToALaterStatus(t *testing.T) {
 	settling(t, time.Hour, time.Hour)
 	wantFailure(t, 2, 2, `[ $r = 0 ] && { mark a; exit 1; }; await_exit a; exit 7`, 7, "rank 1 exited with status 7")
+}
+
+func TestLastWordsCountOnlyIfTheyAreLast(t *testing.T) {
+	settling(t, time.Hour, time.Hour)
+	const script = `echo "it was another" >&2; await_text "it was another"
+[ $r = 0 ] && { mark a; exit 1; }; await_exit a; echo "out of cheese" >&2; exit 1`
+	wantFailure(t, 2, 2, script, 1, "rank 1 exited with status 1")
 }
 
 func TestPeersGetTimeToFail(t *testing.T) {

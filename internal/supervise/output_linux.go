@@ -98,8 +98,9 @@ type stream struct {
 	prefix  string
 	data    bool // standard output without a prefix
 
-	symptom     func(text []byte) bool // nil for standard output
-	symptomatic atomic.Bool            // a symptom has been printed
+	symptom, lastWords func(text []byte) bool // nil for standard output
+	sawSymptom         bool
+	symptomatic        atomic.Bool // by all that has been printed so far
 }
 
 // carry passes on all of src, in whole lines, and closes it.
@@ -140,8 +141,9 @@ func (s *stream) emit(text []byte) {
 	if len(text) == 0 {
 		return
 	}
-	if s.symptom != nil && s.symptom(text) {
-		s.symptomatic.Store(true)
+	if said := bytes.TrimSpace(text); s.symptom != nil && len(said) > 0 {
+		s.sawSymptom = s.sawSymptom || s.symptom(said)
+		s.symptomatic.Store(s.sawSymptom || s.lastWords(said[bytes.LastIndexByte(said, '\n')+1:]))
 	}
 	if s.log != nil {
 		s.console.write(s.log, text)
