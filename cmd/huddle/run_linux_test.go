@@ -18,6 +18,7 @@ import (
 
 	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/internal/host"
+	"github.com/huddle/huddle/internal/testexec"
 )
 
 // prelude gives the ranks' scripts a way to wait for each other: "mark NAME"
@@ -124,7 +125,16 @@ func TestRunStatus(t *testing.T) {
 	}
 }
 
+// execMayFail skips a test under an emulator. In QEMU 7.2, a forked child whose exec
+// has failed can wait for ever, as it exits, on a lock of the emulator's own.
+func execMayFail(t *testing.T) {
+	if testexec.Emulator() != "" {
+		t.Skip("an emulator can deadlock after a failed exec")
+	}
+}
+
 func TestRunBadProgram(t *testing.T) {
+	execMayFail(t)
 	t.Parallel()
 	for program, status := range map[string]int{"no-such-program": 127, "./no-such-file": 127, "/dev/null": 126} {
 		begin(t, huddle(t, "run", "-n", "2", "-restarts", "1", program))().expect(t, status, "cannot start rank 0", program)
@@ -155,6 +165,7 @@ func TestRunSuggestsTheProgramInThisDirectory(t *testing.T) {
 }
 
 func TestRunSaysToBuildSource(t *testing.T) {
+	execMayFail(t)
 	t.Parallel()
 	for program, want := range map[string]struct {
 		status int
