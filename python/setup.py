@@ -26,6 +26,9 @@ class BuildLibrary(build_ext):
             command = ["go", "build", "-buildmode=c-shared", "-buildvcs=false", "-o", str(built), "./cmd/libhuddle"]
             subprocess.run(command, cwd=MODULE, env=os.environ | {"CGO_ENABLED": "1"}, check=True)
             shutil.copy(built, library)
+        sources = library.with_name("csrc")
+        sources.mkdir(exist_ok=True)
+        shutil.copy(MODULE / "cmd/libhuddle/huddle.h", sources)
 
 
 class WheelForEveryPython(bdist_wheel):
