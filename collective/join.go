@@ -34,7 +34,7 @@ type Config struct {
 // timeout returns 0 for no limit.
 func (cfg *Config) timeout() time.Duration {
 	if cfg.Timeout == 0 {
-		return 10 * time.Minute
+		return group.DefaultTimeout
 	}
 	return max(cfg.Timeout, 0)
 }

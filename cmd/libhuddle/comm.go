@@ -65,18 +65,22 @@ func duration(seconds C.double) time.Duration {
 //export goJoin
 func goJoin(config *C.huddle_config, out *C.uintptr_t) C.huddle_status {
 	join := func() (C.uintptr_t, error) {
-		switch {
-		case config == nil:
-			return addComm(collective.JoinEnv(context.Background()))
-		case config.struct_size == 0:
-			return 0, invalid("the config lacks its struct_size, or sets a field that this library does not have")
-		}
-		return addComm(collective.Join(context.Background(), collective.Config{
-			Name: C.GoString(config.name), Rank: int(config.rank), Size: int(config.size),
-			Timeout: duration(config.timeout), Dir: C.GoString(config.dir),
-		}))
+		return addComm(inBackground(func(ctx context.Context) (*collective.Comm, error) { return joinWith(ctx, config) }))
 	}
 	return answer(func() error { return result(out, join) })
+}
+
+func joinWith(ctx context.Context, config *C.huddle_config) (*collective.Comm, error) {
+	switch {
+	case config == nil:
+		return collective.JoinEnv(ctx)
+	case config.struct_size == 0:
+		return nil, invalid("the config lacks its struct_size, or sets a field that this library does not have")
+	}
+	return collective.Join(ctx, collective.Config{
+		Name: C.GoString(config.name), Rank: int(config.rank), Size: int(config.size),
+		Timeout: duration(config.timeout), Dir: C.GoString(config.dir),
+	})
 }
 
 // ask returns -1 if there is no such comm.
@@ -104,14 +108,18 @@ func goSplit(id C.uintptr_t, color, key C.int, out *C.uintptr_t) C.huddle_status
 		if out == nil {
 			return refuse(c, "huddle_split's pointer for the result is null")
 		}
-		return result(out, func() (C.uintptr_t, error) { return addComm(c.Split(context.Background(), int(color), int(key))) })
+		ctx, done := pollerFor(0)
+		defer done(ctx)
+		return result(out, func() (C.uintptr_t, error) { return addComm(c.Split(ctx, int(color), int(key))) })
 	})
 }
 
 //export goShrink
 func goShrink(id C.uintptr_t, out *C.uintptr_t) C.huddle_status {
 	return on(id, func(c *collective.Comm) error {
-		return result(out, func() (C.uintptr_t, error) { return addComm(c.Shrink(context.Background())) })
+		ctx, done := pollerFor(0)
+		defer done(ctx)
+		return result(out, func() (C.uintptr_t, error) { return addComm(c.Shrink(ctx)) })
 	})
 }
 

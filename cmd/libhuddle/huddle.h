@@ -50,13 +50,13 @@ const char *huddle_error_text(void);
  * max of them. */
 size_t huddle_error_ranks(int *ranks, size_t max);
 
-/* While this thread waits in huddle_do, a short form of it, or huddle_wait, the library calls
- * interrupted on it about every 50 ms, and gives up if the result is not 0. A collective that it
- * was running then breaks the comm; huddle_wait may also return HUDDLE_PENDING. Null turns it off.
- * Later versions may call it from other waits too.
+/* While this thread waits in a collective, or in huddle_join, huddle_group, huddle_shrink,
+ * huddle_wait or huddle_wait_any, the library calls interrupted on it about every 50 ms, and gives
+ * up if the result is not 0. A collective that it was running then breaks the comm; the two waits
+ * may also return HUDDLE_PENDING. Null turns it off. Later versions may call it from other waits too.
  *
- * interrupted may call the library, but must not wait in it: there, huddle_do returns
- * HUDDLE_INVALID, and huddle_wait takes any timeout for 0. */
+ * interrupted may call the library, but must not wait in it: there, huddle_wait takes any timeout
+ * for 0, and the other calls above return HUDDLE_INVALID. */
 void huddle_set_interrupt(int (*interrupted)(void *arg), void *arg);
 
 /* ---- Groups ---- */
@@ -83,6 +83,23 @@ int huddle_origin(huddle_comm comm, int rank);
 /* A collective that groups the ranks by color, and numbers them by key. A negative color
  * gives a null comm. */
 huddle_status huddle_split(huddle_comm comm, int color, int key, huddle_comm *part);
+
+/* Makes a comm of some ranks of comm's job, given by their origins in their new order. Only those
+ * members call it, all with the same origins and name (null is ""), and it waits for them. Calls
+ * that differ in either are independent, and a rank may have 63 in progress. A name may be used again.
+ *
+ * It takes no turn on comm, and works even if that is broken. The group counts as split from comm,
+ * so a later huddle_shrink of comm breaks it. timeout is as in huddle_config, for this call and for
+ * the group's. The ranks at fault in an error are numbered as in the group. */
+huddle_status huddle_group(huddle_comm comm, const int *origins, size_t count, const char *name, double timeout, huddle_comm *group);
+
+/* Replaces this rank's timeouts for later calls on comm. Both are as in huddle_config. The first also
+ * applies to huddle_shrink. A comm from huddle_split or huddle_shrink starts with its parent's. */
+huddle_status huddle_set_timeouts(huddle_comm comm, double collectives, double messages);
+
+/* Returns how many members have died or closed comm, and stores up to max of them. It never waits,
+ * breaks nothing, and works on a broken comm. It returns 0 if there is no such comm. */
+size_t huddle_lost(huddle_comm comm, int *ranks, size_t max);
 
 /* Breaks comm, and makes a new one of the ranks that are left. All of them must call it. */
 huddle_status huddle_shrink(huddle_comm comm, huddle_comm *survivors);
@@ -251,7 +268,7 @@ huddle_status huddle_start_function(huddle_comm comm, void (*function)(huddle_co
 huddle_status huddle_wait(huddle_work work, double timeout, huddle_message *message);
 
 /* Waits until one of the works has ended, stores its index and returns its outcome. It skips
- * null works, and stores -1 if all are null. */
+ * null works, and stores -1 if all are null or it is interrupted. */
 huddle_status huddle_wait_any(const huddle_work *works, size_t count, int *index);
 
 /* Frees the handle. It does not stop the work. */

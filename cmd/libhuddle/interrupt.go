@@ -10,6 +10,8 @@ import (
 	"errors"
 	"sync"
 	"time"
+
+	"github.com/huddle/huddle/internal/queue"
 )
 
 const pollEvery = 50 * time.Millisecond
@@ -70,4 +72,21 @@ func (p *poller) due() bool {
 	}
 	p.asked = time.Now()
 	return p.looks > 3
+}
+
+// inBackground serves a call that sleeps without looking at its context. It runs f on another
+// goroutine, so that the caller's thread is free to ask whether it has been interrupted.
+func inBackground[T any](f func(context.Context) (T, error)) (result T, err error) {
+	ctx, cancel := context.WithCancelCause(context.Background())
+	defer cancel(nil)
+	w := &work{Work: queue.NewWork()}
+	go func() {
+		defer w.Finish(nil)
+		result, err = f(ctx)
+	}()
+	if !w.endsWithin(-1) {
+		cancel(errInterrupted)
+		<-w.Done()
+	}
+	return result, err
 }

@@ -74,6 +74,7 @@ func TestFromC(t *testing.T) {
 	checks := compile("testdata/checks.c")
 	for name, survivors := range map[string]int{
 		"collectives": 3, "messages": 3, "background": 3, "memory": 3, "bad_input": 3, "giving_up": 3, "death": 2,
+		"groups": 3, "group_death": 2, "timeouts": 3, "interrupts": 3,
 	} {
 		t.Run(name, func(t *testing.T) {
 			out := run(t, huddle, "run", "-n", "3", "-min", fmt.Sprint(survivors), "-time-limit", "1m", checks, name)

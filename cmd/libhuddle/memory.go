@@ -6,7 +6,6 @@ package main
 import "C"
 
 import (
-	"context"
 	"unsafe"
 
 	"github.com/huddle/huddle/collective"
@@ -46,7 +45,9 @@ func goAllocShared(id C.uintptr_t, bytes C.size_t, out *C.uintptr_t) C.huddle_st
 			return refuse(c, "huddle_alloc_shared's pointer for the result is null")
 		}
 		return result(out, func() (C.uintptr_t, error) {
-			mem, err := collective.AllocShared[byte](context.Background(), c, int(bytes))
+			ctx, done := pollerFor(0)
+			defer done(ctx)
+			mem, err := collective.AllocShared[byte](ctx, c, int(bytes))
 			return addAllocation(c, mem, err)
 		})
 	})

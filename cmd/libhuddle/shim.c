@@ -107,6 +107,13 @@ int interrupted(void) {
 	return answer;
 }
 
+static huddle_status refuse_handler(void) {
+	return refuse(HUDDLE_INVALID, "huddle: invalid argument: a handler cannot run a collective, or wait, while it interrupts another call");
+}
+
+/* GO, for a call that may wait. */
+#define WAIT(call) (interrupt.running ? refuse_handler() : GO(call))
+
 callback combine_of(const huddle_call *call) { return (callback){ID(call->combine), ID(call->combine_arg)}; }
 
 void call_combine(callback combine, void *acc, const void *next, size_t count) {
@@ -120,7 +127,7 @@ void call_function(callback function, uintptr_t lent) {
 huddle_status huddle_join(const huddle_config *config, huddle_comm *comm) {
 	huddle_config ours;
 	if (!upgrade(&ours, sizeof ours, config)) ours.struct_size = 0;
-	return GO(goJoin(config ? &ours : NULL, (uintptr_t *)comm));
+	return WAIT(goJoin(config ? &ours : NULL, (uintptr_t *)comm));
 }
 
 int huddle_rank(huddle_comm comm) { return forked ? -1 : goRank(ID(comm)); }
@@ -128,11 +135,21 @@ int huddle_size(huddle_comm comm) { return forked ? -1 : goSize(ID(comm)); }
 int huddle_origin(huddle_comm comm, int rank) { return forked ? -1 : goOrigin(ID(comm), rank); }
 
 huddle_status huddle_split(huddle_comm comm, int color, int key, huddle_comm *part) {
-	return GO(goSplit(ID(comm), color, key, (uintptr_t *)part));
+	return WAIT(goSplit(ID(comm), color, key, (uintptr_t *)part));
 }
 
+huddle_status huddle_group(huddle_comm comm, const int *origins, size_t count, const char *name, double timeout, huddle_comm *group) {
+	return WAIT(goGroup(ID(comm), DATA(origins, count), count, (char *)name, timeout, (uintptr_t *)group));
+}
+
+huddle_status huddle_set_timeouts(huddle_comm comm, double collectives, double messages) {
+	return GO(goSetTimeouts(ID(comm), collectives, messages));
+}
+
+size_t huddle_lost(huddle_comm comm, int *ranks, size_t max) { return forked ? 0 : goLost(ID(comm), DATA(ranks, max), max); }
+
 huddle_status huddle_shrink(huddle_comm comm, huddle_comm *survivors) {
-	return GO(goShrink(ID(comm), (uintptr_t *)survivors));
+	return WAIT(goShrink(ID(comm), (uintptr_t *)survivors));
 }
 
 huddle_status huddle_abort(huddle_comm comm, const char *cause) { return GO(goAbort(ID(comm), (char *)cause)); }
@@ -140,9 +157,7 @@ huddle_status huddle_close(huddle_comm comm) { return GO(goClose(ID(comm))); }
 
 huddle_status huddle_do(huddle_comm comm, const huddle_call *call) {
 	huddle_call ours;
-	if (interrupt.running)
-		return refuse(HUDDLE_INVALID, "huddle: invalid argument: a handler cannot run a collective while it interrupts another call");
-	return GO(goDo(ID(comm), upgrade_call(&ours, call)));
+	return WAIT(goDo(ID(comm), upgrade_call(&ours, call)));
 }
 
 static huddle_status do_short(huddle_comm comm, huddle_kind kind, void *dst, size_t dst_count, const void *src,
@@ -212,7 +227,7 @@ huddle_status huddle_wait(huddle_work work, double timeout, huddle_message *mess
 }
 
 huddle_status huddle_wait_any(const huddle_work *works, size_t count, int *index) {
-	return GO(goWaitAny(DATA(works, count), count, index));
+	return WAIT(goWaitAny(DATA(works, count), count, index));
 }
 
 huddle_status huddle_release(huddle_work work) { return GO(goRelease(ID(work))); }
@@ -222,7 +237,7 @@ huddle_status huddle_alloc(huddle_comm comm, size_t bytes, void **data) {
 }
 
 huddle_status huddle_alloc_shared(huddle_comm comm, size_t bytes, void **data) {
-	return GO(goAllocShared(ID(comm), bytes, (uintptr_t *)data));
+	return WAIT(goAllocShared(ID(comm), bytes, (uintptr_t *)data));
 }
 
 huddle_status huddle_free(void *data) { return GO(goFree(ID(data))); }

@@ -7,6 +7,7 @@ import "C"
 
 import (
 	"context"
+	"slices"
 	"time"
 	"unsafe"
 
@@ -131,10 +132,29 @@ func goWaitAny(ids *C.uintptr_t, count C.size_t, index *C.int) C.huddle_status {
 				return errNoWork
 			}
 		}
-		i, err := collective.WaitAny(list...)
+		i, err := waitAny(list)
 		*index = C.int(i)
 		return err
 	})
+}
+
+// waitAny is collective.WaitAny, but returns errPending if the thread is interrupted.
+func waitAny(list []*collective.Work) (int, error) {
+	if !slices.ContainsFunc(list, func(w *collective.Work) bool { return w != nil }) {
+		return -1, nil
+	}
+	for {
+		tick := queue.NewWork()
+		timer := time.AfterFunc(pollEvery, func() { tick.Finish(nil) })
+		i, err := collective.WaitAny(append(list, (*collective.Work)(tick))...)
+		timer.Stop()
+		if i < len(list) {
+			return i, err
+		}
+		if C.interrupted() != 0 {
+			return -1, errPending
+		}
+	}
 }
 
 //export goRelease

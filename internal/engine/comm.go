@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/huddle/huddle/internal/core/fault"
 	"github.com/huddle/huddle/internal/core/group"
@@ -103,6 +104,30 @@ func (c *Comm) Shrink(ctx context.Context) (*Comm, error) {
 	return New(g, c.export), nil
 }
 
+// Form returns a Comm of the job ranks in origins, which are the only ranks that call it. See
+// [group.Group.Form].
+func (c *Comm) Form(ctx context.Context, origins []int, name string, timeout time.Duration) (*Comm, error) {
+	if err := c.Enter("group"); err != nil {
+		return nil, err
+	}
+	defer c.g.Leave()
+	g, err := c.g.Form(ctx, origins, name, timeout)
+	if err != nil {
+		return nil, c.failureAmong(origins, "group", 0, err)
+	}
+	return New(g, c.export), nil
+}
+
+// Lost returns the members that have died or closed the group. It returns nil after Close.
+func (c *Comm) Lost() []int {
+	if !c.g.Enter() {
+		return nil
+	}
+	defer c.g.Leave()
+	c.g.ProbeAll()
+	return c.g.Where(c.g.Gone)
+}
+
 // Enter starts any operation. If it succeeds, the group's Leave must follow.
 func (c *Comm) Enter(op string) error {
 	if !c.g.Enter() {
@@ -127,16 +152,24 @@ func (c *Comm) report(op string, number int64, err error) error {
 	return failure
 }
 
-// failure adds the job's numbers for the ranks at fault, if they differ from the
-// group's: launchers and huddle inspect use those. It also tells the launcher whose
-// fault it is.
 func (c *Comm) failure(op string, number int64, err error) error {
+	return c.failureAmong(c.g.Origins, op, number, err)
+}
+
+// failureAmong exports an error that blames some of the job ranks in members, by their index
+// there. It adds the job's numbers for them, if those differ, since launchers and huddle
+// inspect use those. It also tells the launcher whose fault it is.
+func (c *Comm) failureAmong(members []int, op string, number int64, err error) error {
 	if j := c.g.Job; !j.InProcess() {
 		launchenv.NoteError(j.Rank, err)
 	}
 	f := NewFailure(op, err)
 	f.Call = number
-	if origins := c.g.OriginsOf(f.Ranks); !slices.Equal(origins, f.Ranks) {
+	var origins []int
+	for _, rank := range f.Ranks {
+		origins = append(origins, members[rank])
+	}
+	if !slices.Equal(origins, f.Ranks) {
 		verb := "is"
 		if len(origins) > 1 {
 			verb = "are"

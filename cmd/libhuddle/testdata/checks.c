@@ -265,6 +265,87 @@ static void death(void) {
 	EXPECT(huddle_size(survivors) == 2 && sum == 2);
 }
 
+static void sums_to(huddle_comm group, int want) {
+	int32_t sum = rank;
+	OK(huddle_allreduce(group, &sum, &sum, 1, HUDDLE_INT32, HUDDLE_SUM));
+	EXPECT(sum == want);
+}
+
+static void groups(void) {
+	huddle_comm pair, all;
+	FAILS(huddle_group(comm, (int[]){rank, 3}, 2, "", 0, &pair), HUDDLE_INVALID, "origin 3");
+	FAILS(huddle_group(comm, (int[]){rank, rank}, 2, "", 0, &pair), HUDDLE_INVALID, "twice");
+	FAILS(huddle_group(comm, (int[]){!rank}, 1, "", 0, &pair), HUDDLE_INVALID, "not listed");
+	FAILS(huddle_group(comm, NULL, 0, "", 0, &pair), HUDDLE_INVALID, "origins");
+	for (int i = 0; i < 20 && rank != 1; i++) {
+		OK(huddle_group(comm, (int[]){2, 0}, 2, NULL, 0, &pair));
+		EXPECT(huddle_rank(pair) == !rank && huddle_origin(pair, 0) == 2);
+		sums_to(pair, 2);
+		OK(huddle_close(pair));
+	}
+	OK(huddle_group(comm, (int[]){1, 2, 0}, 3, "all", -1, &all));
+	OK(huddle_close(comm));
+	sums_to(all, 3);
+}
+
+static void group_death(void) {
+	huddle_comm group;
+	int lost[3] = {-1, -1, -1};
+	EXPECT(huddle_lost(comm, lost, 3) == 0);
+	OK(huddle_barrier(comm));
+	if (rank == 1) raise(SIGKILL);
+	FAILS(huddle_group(comm, (int[]){2, 0, 1}, 3, "doomed", 0, &group), HUDDLE_PEER_LOST, "rank 1 of the job");
+	blames(2);
+	FAILS(huddle_barrier(comm), HUDDLE_PEER_LOST, "rank 1");
+	EXPECT(huddle_lost(comm, NULL, 0) == 1 && huddle_lost(comm, lost, 3) == 1 && lost[0] == 1 && lost[1] == -1);
+	OK(huddle_group(comm, (int[]){0, 2}, 2, "survivors", 0, &group));
+	sums_to(group, 2);
+}
+
+static void timeouts(void) {
+	huddle_comm part;
+	int32_t x;
+	OK(huddle_split(comm, 0, 0, &part));
+	if (rank == 0) {
+		huddle_comm never;
+		FAILS(huddle_group(comm, (int[]){2, 0}, 2, "", 0.01, &never), HUDDLE_TIMED_OUT, "rank 2 of the job");
+		OK(huddle_set_timeouts(part, -1, 0.01));
+		FAILS(huddle_recv(part, &x, 1, HUDDLE_INT32, 1, 0, NULL), HUDDLE_TIMED_OUT, "rank 1");
+		OK(huddle_set_timeouts(part, 0.01, -1));
+		FAILS(huddle_barrier(part), HUDDLE_TIMED_OUT, "ranks 1 and 2");
+	}
+	OK(huddle_barrier(comm));
+}
+
+static int at_once(void *unused) { return 1; }
+
+static void interrupts(void) {
+	huddle_comm parts[3], never;
+	for (int i = 0; i < 3; i++) OK(huddle_split(comm, 0, 0, &parts[i]));
+	int32_t x = 0;
+	if (rank == 0) {
+		char name[32];
+		void *window;
+		huddle_work work;
+		int index;
+		snprintf(name, sizeof name, "interrupts-%d", getpid());
+		huddle_set_interrupt(at_once, NULL);
+		EXPECT(huddle_join(&(huddle_config){.struct_size = sizeof(huddle_config), .name = name, .size = 2}, &never) == HUDDLE_INTERRUPTED);
+		EXPECT(huddle_group(comm, (int[]){0, 1}, 2, "", 0, &never) == HUDDLE_INTERRUPTED);
+		EXPECT(huddle_split(parts[0], 0, 0, &never) == HUDDLE_INTERRUPTED);
+		EXPECT(huddle_shrink(parts[1], &never) == HUDDLE_INTERRUPTED);
+		EXPECT(huddle_alloc_shared(parts[2], 8, &window) == HUDDLE_INTERRUPTED);
+		OK(huddle_start_recv(comm, &x, 1, HUDDLE_INT32, 1, 0, &work));
+		EXPECT(huddle_wait_any(&work, 1, &index) == HUDDLE_PENDING && index == -1);
+		huddle_set_interrupt(NULL, NULL);
+		OK(huddle_barrier(comm));
+		EXPECT(huddle_wait_any(&work, 1, &index) == HUDDLE_OK && index == 0);
+	} else {
+		OK(huddle_barrier(comm));
+		if (rank == 1) OK(huddle_send(comm, &x, 1, HUDDLE_INT32, 0, 0));
+	}
+}
+
 /* Is rank 1 of two, beside a rank written in Go. */
 static void with_go(const char *name) {
 	OK(huddle_join(&(huddle_config){.struct_size = sizeof(huddle_config), .name = name, .rank = 1, .size = 2}, &comm));
@@ -286,5 +367,9 @@ int main(int argc, char **argv) {
 	CHECK(bad_input);
 	CHECK(giving_up);
 	CHECK(death);
+	CHECK(groups);
+	CHECK(group_death);
+	CHECK(timeouts);
+	CHECK(interrupts);
 	OK(huddle_close(comm));
 }

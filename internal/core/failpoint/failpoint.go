@@ -21,5 +21,7 @@ const (
 const (
 	BehindStart Point = "behind-start" // a call is waiting for an earlier Start
 	InShrink    Point = "in-shrink"    // a Shrink has announced its arrival
+	Answering   Point = "answering"    // the first member of a group being formed has answered one request
+	Answered    Point = "answered"     // a member of such a group has its answer, and has not opened the block
 	InMessage   Point = "in-message"   // a message call has had to wait
 )

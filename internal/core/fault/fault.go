@@ -43,6 +43,11 @@ func Lost(ranks ...int) *Fault {
 	return New(ErrPeerLost, ranks, "%v: %s died, exited or closed the Comm", ErrPeerLost, Have(ranks))
 }
 
+// Died is [Lost] for ranks whose processes have ended.
+func Died(ranks ...int) *Fault {
+	return New(ErrPeerLost, ranks, "%v: %s died or exited", ErrPeerLost, Have(ranks))
+}
+
 // Aborted returns the fault for a Comm that rank gave up on.
 func Aborted(rank int, cause string) *Fault {
 	return New(ErrAborted, []int{rank}, "%v by rank %d: %s", ErrAborted, rank, cause)

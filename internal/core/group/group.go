@@ -23,11 +23,11 @@ type Group struct {
 	Plan    tune.Plan
 	Rank    int
 	Me      *layout.Member
-	Origins []int         // each member's rank in the job
-	Loans   []job.Loan    // by member
-	Views   job.Views     // for the collective in progress
-	Timeout time.Duration // without progress; 0 is none
+	Origins []int      // each member's rank in the job
+	Loans   []job.Loan // by member
+	Views   job.Views  // for the collective in progress
 
+	timeouts  atomic.Pointer[Timeouts]
 	handle    layout.Handle
 	mem       []byte
 	family    *family
@@ -66,6 +66,7 @@ func (f *family) wake() {
 	for g := range f.groups { // A group stays mapped while it is in the family.
 		g.Group.Bell.Ring(g.Job.Scope())
 		g.Me.Mail.Ring(g.Job.Scope())
+		g.ringForming()
 	}
 }
 
@@ -75,15 +76,18 @@ func Root(j *job.Job, timeout time.Duration) (*Group, error) {
 	defer j.Drop()
 	f := &family{groups: map[*Group]struct{}{}}
 	j.OnDeath(f.wake)
-	return open(j, j.Header.Root, timeout, f, nil)
+	return open(j, j.Header.Root, Timeouts{timeout, timeout}, f, nil)
 }
 
 // OpenChild opens a group that was split from g.
 func (g *Group) OpenChild(h layout.Handle) (*Group, error) {
-	return open(g.Job, h, g.Timeout, g.family, append([]layout.Handle{g.handle}, g.ancestors...))
+	return open(g.Job, h, g.Timeouts(), g.family, g.lineage())
 }
 
-func open(j *job.Job, h layout.Handle, timeout time.Duration, f *family, ancestors []layout.Handle) (*Group, error) {
+// lineage returns g and the groups that it was split from.
+func (g *Group) lineage() []layout.Handle { return append([]layout.Handle{g.handle}, g.ancestors...) }
+
+func open(j *job.Job, h layout.Handle, timeouts Timeouts, f *family, ancestors []layout.Handle) (*Group, error) {
 	size := h.Size()
 	if size < 1 || size > j.Size {
 		return nil, fault.Damaged("a group's size is out of range")
@@ -94,7 +98,7 @@ func open(j *job.Job, h layout.Handle, timeout time.Duration, f *family, ancesto
 		return nil, err
 	}
 	g := &Group{
-		Block: layout.View(mem, plan.Shape), Job: j, Plan: plan, Rank: -1, Timeout: timeout,
+		Block: layout.View(mem, plan.Shape), Job: j, Plan: plan, Rank: -1,
 		handle: h, mem: mem, family: f, ancestors: ancestors, ended: make(chan struct{}),
 	}
 	valid := g.Group.Magic == layout.Magic
@@ -111,6 +115,7 @@ func open(j *job.Job, h layout.Handle, timeout time.Duration, f *family, ancesto
 	}
 	g.Me, g.Loans = &g.Members[g.Rank], j.Loans(h)
 	g.step, g.waiter = uint32(j.Header.Tuning.FirstStep), g.NewWaiter()
+	g.SetTimeouts(timeouts)
 	g.openWaits()
 	j.Hold()
 	g.list(0, h)
@@ -182,6 +187,7 @@ func (g *Group) Close() {
 	g.Me.Closed.CompareAndSwap(0, g.wayOfLeaving())
 	g.signalEnd()
 	g.ringAll()
+	g.ringForming()
 	if g.Job.Recorder != nil && g.family.allClosed() {
 		g.Job.EndTrace() // The process may exit before its pending calls have left.
 	}

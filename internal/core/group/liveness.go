@@ -30,6 +30,13 @@ func (g *Group) Probe() {
 	}
 }
 
+// ProbeAll asks the kernel about every member, now.
+func (g *Group) ProbeAll() {
+	for _, origin := range g.Origins {
+		g.Job.Probe(origin)
+	}
+}
+
 // Gone reports whether a peer has closed the group or is known to be dead.
 func (g *Group) Gone(member int) bool {
 	return member != g.Rank && (g.Members[member].Closed.Load() != 0 || g.Job.Gone(g.Origins[member]))
@@ -63,7 +70,7 @@ func (g *Group) Loss(members ...int) *fault.Fault {
 	f := fault.Lost(members...)
 	switch closed {
 	case 0:
-		f.Text = fmt.Sprintf("%v: %s died or exited", fault.ErrPeerLost, fault.Have(members))
+		f = fault.Died(members...)
 	case len(members):
 		f.Text = fmt.Sprintf("%v: %s closed the Comm", fault.ErrPeerLost, fault.Have(members))
 	}

@@ -16,7 +16,19 @@ const (
 	Tick = 25 * time.Millisecond
 	// A wake costs up to 0.5 ms of CPU, so naps grow with the wait, to this.
 	longestNap = 4 * Tick
+
+	// DefaultTimeout applies where the program has chosen none.
+	DefaultTimeout = 10 * time.Minute
 )
+
+// Timeouts is the longest that a member's calls wait without progress. 0 is no limit.
+type Timeouts struct{ Collectives, Messages time.Duration }
+
+// Timeouts returns those of this member.
+func (g *Group) Timeouts() Timeouts { return *g.timeouts.Load() }
+
+// SetTimeouts applies to the waits that begin later. It needs no Enter.
+func (g *Group) SetTimeouts(t Timeouts) { g.timeouts.Store(&t) }
 
 // Patience decides when one wait has gone on too long. Time during which this process
 // was stopped does not count toward the timeout, so a waiter must sleep no longer than
@@ -28,9 +40,18 @@ type Patience struct {
 	mark    int
 }
 
-// NewPatience starts a wait. A deadline in ctx replaces the group's timeout.
+// NewPatience starts a wait in a collective. A deadline in ctx replaces the group's timeout.
 func (g *Group) NewPatience(ctx context.Context) Patience {
-	p := Patience{ctx: ctx, timeout: g.Timeout}
+	return newPatience(ctx, g.Timeouts().Collectives)
+}
+
+// NewMessagePatience is NewPatience for a wait in a message call.
+func (g *Group) NewMessagePatience(ctx context.Context) Patience {
+	return newPatience(ctx, g.Timeouts().Messages)
+}
+
+func newPatience(ctx context.Context, timeout time.Duration) Patience {
+	p := Patience{ctx: ctx, timeout: timeout}
 	if _, ok := ctx.Deadline(); ok {
 		p.timeout = 0
 	}

@@ -10,9 +10,7 @@ import (
 // revoke breaks g, and logs it where the groups split from it will look. This
 // member cannot reach those that it is not in.
 func (g *Group) revoke() {
-	for _, origin := range g.Origins {
-		g.Job.Probe(origin)
-	}
+	g.ProbeAll()
 	f, lostOrigin := fault.Aborted(g.Rank, "it called Shrink, so call Shrink too"), -1
 	if lost := g.Lost(); len(lost) > 0 {
 		f, lostOrigin = g.Loss(lost...), g.Origins[lost[0]]
@@ -37,6 +35,14 @@ func (g *Group) revoked(h layout.Handle) (lostOrigin int, ok bool) {
 		}
 	}
 	return 0, false
+}
+
+// unrevoked returns those of the groups that nobody has begun to shrink.
+func (g *Group) unrevoked(groups []layout.Handle) []layout.Handle {
+	return slices.DeleteFunc(slices.Clone(groups), func(h layout.Handle) bool {
+		_, revoked := g.revoked(h)
+		return revoked
+	})
 }
 
 // readRevocations breaks g if a group that it was split from is being shrunk.

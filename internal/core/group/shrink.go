@@ -114,11 +114,7 @@ func (g *Group) move() (*Group, error) {
 	if !g.Me.Claimed.CompareAndSwap(0, 1) {
 		return nil, fault.Closed() // A peer has given up its place, so the block may be gone.
 	}
-	ancestors := slices.DeleteFunc(slices.Clone(g.ancestors), func(h layout.Handle) bool {
-		_, revoked := g.revoked(h)
-		return revoked
-	})
-	next, err := open(g.Job, layout.Handle(g.Group.Successor.Load()), g.Timeout, g.family, ancestors)
+	next, err := open(g.Job, layout.Handle(g.Group.Successor.Load()), g.Timeouts(), g.family, g.unrevoked(g.ancestors))
 	if err != nil {
 		g.Me.Claimed.Store(0)
 		return nil, err

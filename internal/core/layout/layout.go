@@ -19,7 +19,7 @@ const (
 	// Magic marks a Job and a Group as initialised.
 	Magic = 0x6c646468 // "hddl"
 	// Version is the version of this format and of the protocol that runs on it.
-	Version = 4
+	Version = 5
 	// FilePrefix, followed by the job's name, is the name of its memfd.
 	FilePrefix = "huddle:"
 	// MaxRanks is the size of the largest job.
@@ -49,7 +49,8 @@ type Job struct {
 	Revocations, NextRevoked atomic.Uint32
 	Revoked                  [255]atomic.Uint64
 
-	Ranks [MaxRanks]Rank
+	Ranks    [MaxRanks]Rank
+	Requests [MaxRanks]Requests
 }
 
 // Tuning is what the ranks agree on at Join, to derive the same sizes from.
@@ -115,8 +116,9 @@ type Member struct {
 	Released atomic.Uint32
 	Shrink   atomic.Uint32 // 0, Shrinking or Moved
 	Claimed  atomic.Uint32 // its place in the successor is taken, by itself or for it
+	Opened   atomic.Uint32 // it has opened a group that its members are forming alone
 	Mail     futex.Bell    // for messages, and for room to send them
-	_        [spacing - 20]byte
+	_        [spacing - 24]byte
 
 	Busy    atomic.Uint32 // 1 while it touches its peers' buffers
 	Strides atomic.Uint32 // changes as it gets through them

@@ -132,7 +132,7 @@ func (w *wait) over() bool {
 	}
 	failpoint.Hit(w.ctx, failpoint.InMessage)
 	if !w.started {
-		w.patience, w.started = w.g.NewPatience(w.ctx), true
+		w.patience, w.started = w.g.NewMessagePatience(w.ctx), true
 	}
 	w.mu.Lock()
 	w.finished = w.settled(w.call) || w.g.Disturbed()
