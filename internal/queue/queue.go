@@ -40,6 +40,12 @@ type Queue struct {
 	starting sync.Mutex // lets goroutines call Start together
 	started  *Work      // the latest Start that no collective has waited for; needs the turn
 	lent     bool       // to a background function
+
+	// Await watches the group and the timeout, so it costs time for as long as it waits. A
+	// Start therefore calls it only once the one before has got through, or its own context
+	// has ended. A deadline replaces the timeout, so those with one form a line of their own.
+	// Each channel is closed when the last of its line has got through. They need the turn.
+	timed, untimed chan struct{}
 }
 
 // The values of Queue.turn.
@@ -120,13 +126,13 @@ func (q *Queue) Prepare(ctx context.Context, o Owner, lent *Queue, f func(contex
 		}
 		w.Finish(err)
 	}
-	earlier, err := q.append(ctx, o, w)
+	place, err := q.append(ctx, o, w)
 	if err != nil {
 		finish(err)
 		return w, nil, false
 	}
 	return w, func() {
-		if err := o.Await(ctx, StartOp, earlier); err != nil {
+		if err := place.await(ctx, o); err != nil {
 			finish(err)
 			return
 		}
@@ -141,19 +147,47 @@ func (q *Queue) Prepare(ctx context.Context, o Owner, lent *Queue, f func(contex
 			lent.takeBack(o)
 			finish(err)
 		})
-	}, earlier == nil || earlier.Finished()
+	}, place.earlier == nil
 }
 
-// append makes w the latest work, and returns the one before.
-func (q *Queue) append(ctx context.Context, o Owner, w *Work) (earlier *Work, err error) {
+// A place is what one Start must wait for. It is zero if all earlier ones have finished.
+type place struct {
+	earlier    *Work
+	ahead, own chan struct{} // the one before it in its line, or nil; its own
+}
+
+// append makes w the latest work.
+func (q *Queue) append(ctx context.Context, o Owner, w *Work) (p place, err error) {
+	line := &q.untimed
+	if _, ok := ctx.Deadline(); ok {
+		line = &q.timed
+	}
 	q.starting.Lock()
 	defer q.starting.Unlock()
 	if err := q.claim(ctx, o, StartOp); err != nil {
-		return nil, err
+		return p, err
 	}
-	earlier, q.started = q.started, w
+	if q.started != nil && !q.started.Finished() {
+		p = place{earlier: q.started, ahead: *line, own: make(chan struct{})}
+		*line = p.own
+	}
+	q.started = w
 	q.turn.Store(behind)
-	return earlier, nil
+	return p, nil
+}
+
+// await returns nil when the Start's turn has come.
+func (p place) await(ctx context.Context, o Owner) error {
+	if p.own != nil {
+		defer close(p.own)
+	}
+	if p.ahead != nil {
+		select {
+		case <-p.ahead:
+		case <-ctx.Done():
+		}
+	}
+	return o.Await(ctx, StartOp, p.earlier)
 }
 
 // takeBack ends the loan of q, and waits for whatever is still running on it.
