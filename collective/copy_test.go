@@ -13,16 +13,16 @@ import (
 	"github.com/huddle/huddle/internal/testkit/ranktest"
 )
 
-// The way to copy bears on the chunks, which the ranks must agree on.
+// The way to copy bears on the recipes, which the ranks must agree on.
 func TestRanksThatCopyDifferentlyAgree(t *testing.T) {
-	methods := cpu.CopyMethods()
-	if len(methods) < 2 {
+	methods := []cpu.Method{cpu.Movsb, cpu.Memmove}
+	if len(cpu.Methods()) < 2 && !ranktest.IsRank() {
 		t.Skip("this build has one way to copy")
 	}
-	differ := func(r *ranktest.Rank) { r.Env = append(r.Env, "HUDDLE_COPY="+methods[r.Number]) }
+	differ := func(r *ranktest.Rank) { r.Env = append(r.Env, "HUDDLE_COPY="+methods[r.Number].String()) }
 	for _, r := range ranktest.Start(t, 2, differ, ranktest.Joined(func(ctx context.Context, c *collective.Comm) error {
-		if cpu.CopyMethod() != methods[c.Rank()] {
-			return fmt.Errorf("rank %d copies with %s", c.Rank(), cpu.CopyMethod())
+		if !slices.Equal(cpu.Methods(), methods[c.Rank():][:1]) {
+			return fmt.Errorf("rank %d copies with %v", c.Rank(), cpu.Methods())
 		}
 		for n := 1001; n < 4<<20; n *= 3 {
 			buf, want := make([]int32, n), make([]int32, n)

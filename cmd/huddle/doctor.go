@@ -8,6 +8,7 @@ import (
 	"os"
 	"runtime"
 	"runtime/debug"
+	"strings"
 	"time"
 
 	"github.com/huddle/huddle/collective"
@@ -86,7 +87,7 @@ func describeMachine() {
 		level += " (HUDDLE_SIMD=" + asked + ")"
 	}
 	finding("kernels", "%s", level)
-	finding("copies", "%s", cpu.CopyMethod())
+	finding("copies", "%s", strings.Trim(fmt.Sprint(cpu.Methods()), "[]"))
 
 	cpus, quota := host.ReadCPUs(), "no quota"
 	if cpus.Quota > 0 {

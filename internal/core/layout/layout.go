@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 
 	"github.com/huddle/huddle/futex"
+	"github.com/huddle/huddle/internal/machine/cpu"
 )
 
 const (
@@ -42,7 +43,7 @@ type Job struct {
 	Alarm, Announced atomic.Uint32
 	Frees            atomic.Uint32 // changes after a rank has freed memory that peers may have mapped
 	Merged           atomic.Uint32 // a rank has taken it on to write the trace
-	_                [spacing - 108]byte
+	_                [spacing - 116]byte
 
 	// Revoked logs the groups that are being shrunk, so that groups split from
 	// them can notice. Revocations changes after each new entry.
@@ -55,12 +56,24 @@ type Job struct {
 
 // Tuning is what the ranks agree on at Join, to derive the same sizes from.
 type Tuning struct {
-	CPUs       int64 // usable by the ranks together
-	L1, L2     int64 // bytes of data cache per core
-	Chunk      int64 // the user's choice, or 0
-	Inline     int64 // the user's choice, or -1
-	Overwrites int64 // not 0 if a copy overwrites whole cache lines without fetching them
-	FirstStep  int64 // where step counters start; tests move it next to a wrap
+	CPUs      int64 // usable by the ranks together
+	L1, L2    int64 // bytes of data cache per core
+	Chunk     int64 // the user's choice, or 0
+	Inline    int64 // the user's choice, or -1
+	FirstStep int64 // where step counters start; tests move it next to a wrap
+	Copies    uint8 // a bit for each cpu.Method that recipes may use
+	Pinned    bool  // the user has chosen Recipe
+	Recipe    Recipe
+}
+
+// Recipe has the fields of package tune's.
+type Recipe struct {
+	Direct         bool
+	Copy           cpu.Method
+	Weave          bool
+	WriteBack      bool
+	Chunk          int32
+	Ahead, Threads uint8
 }
 
 // Rank is one process or goroutine of the job.

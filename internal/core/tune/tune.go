@@ -34,12 +34,19 @@ const (
 var FirstStep uint32
 
 // Read returns the tuning for ranks that have cpus between them, with the
-// overrides in HUDDLE_CHUNK and HUDDLE_INLINE.
+// overrides in HUDDLE_RECIPE, HUDDLE_CHUNK and HUDDLE_INLINE.
 func Read(cpus int) (layout.Tuning, error) {
 	caches := host.ReadCaches()
 	t := layout.Tuning{CPUs: int64(cpus), L1: int64(caches.L1), L2: int64(caches.L2), Inline: -1, FirstStep: int64(FirstStep)}
-	if cpu.Overwrites() {
-		t.Overwrites = 1
+	for _, m := range cpu.Methods() {
+		t.Copies |= 1 << m
+	}
+	if text := os.Getenv("HUDDLE_RECIPE"); text != "" {
+		r, err := ParseRecipe(text)
+		if err != nil {
+			return t, fmt.Errorf("HUDDLE_RECIPE: %w", err)
+		}
+		t.Pinned, t.Recipe = true, layout.Recipe(r)
 	}
 	if err := override(&t.Chunk, "HUDDLE_CHUNK", 1, maxChunk); err != nil {
 		return t, err
@@ -75,6 +82,8 @@ type Plan struct {
 	Common   int // the same, when every peer gets the same bytes
 	Stride   int // done on the direct path between looks for a failure
 
+	Pinned *Recipe // the user's choice, or nil
+
 	cached     int  // a buffer up to this size is likely to be in some cache
 	forced     bool // the user has chosen the chunk
 	overwrites bool
@@ -107,7 +116,10 @@ func For(job *layout.Job, size int, staging bool) Plan {
 	if p.Crowd > 1 {
 		p.Chunk, p.Common = maxChunk, maxBoard
 	}
-	p.Stride, p.overwrites = max(2*l2/size, 4<<10), t.Overwrites != 0
+	p.Stride, p.overwrites = max(2*l2/size, 4<<10), t.Copies&(1<<cpu.Movsb) != 0
+	if t.Pinned {
+		p.Pinned = new(Recipe(t.Recipe))
+	}
 	if p.forced = t.Chunk > 0; p.forced {
 		n := int(min(t.Chunk, maxChunk))
 		p.Chunk, p.Common, p.Stride = n, n, n

@@ -12,7 +12,7 @@ func TestEveryPlanKeepsTheLimits(t *testing.T) {
 	job := new(layout.Job)
 	for _, tuning := range []layout.Tuning{
 		{CPUs: 2, L1: 32 << 10, L2: 512 << 10, Inline: -1},
-		{CPUs: 512, L1: 128 << 10, L2: 16 << 20, Inline: -1, Overwrites: 1},
+		{CPUs: 512, L1: 128 << 10, L2: 16 << 20, Inline: -1, Copies: 7},
 		{CPUs: 512, Chunk: 1},
 		{Chunk: maxLanes, Inline: maxInline},
 		{CPUs: -1, L1: math.MaxInt64, L2: math.MinInt64, Chunk: math.MaxInt64, Inline: math.MaxInt64},

@@ -1,9 +1,8 @@
-// Package cpu gives hints to the processor, and copies between cores in the way
-// that suits it. Nothing here has any effect on a result.
+// Package cpu gives hints to the processor, and has several ways to copy between cores.
+// Nothing here has any effect on a result.
 package cpu
 
 import (
-	"math"
 	"os"
 	"slices"
 	"strings"
@@ -12,58 +11,111 @@ import (
 	"github.com/huddle/huddle/internal/machine/race"
 )
 
-// A method says from what length each kind of copy uses REP MOVSB. Shorter ones use
-// Go's copy.
-//
-// An ordinary store to a cache line that another core has read must first win the
-// line back. REP MOVSB can overwrite whole lines without fetching them, but takes a
-// while to start.
-type method struct {
-	name           string
-	publish, fetch int
-}
+// A Method is an instruction to copy with. Which is fastest depends on the CPU, and on where
+// the other core is. Every build accepts every Method, and uses Go's copy for those it lacks.
+type Method uint8
 
-var (
-	memmove = method{"memmove", math.MaxInt, math.MaxInt}
-	chosen  = choose(os.Getenv("HUDDLE_COPY"))
+// The methods.
+const (
+	// Memmove is Go's copy. Its stores must first win each cache line back from a core that
+	// has read it.
+	Memmove Method = iota
+	// Movsb is REP MOVSB, which can overwrite whole lines without fetching them, but takes a
+	// while to start.
+	Movsb
+	// Stream fetches with non-temporal stores, which suits a dst that is larger than the
+	// caches. It publishes as Movsb does.
+	Stream
 )
 
-// choose returns the method with that name, or else the best.
-func choose(name string) method {
-	all := methods()
-	i := slices.IndexFunc(all, func(m method) bool { return strings.EqualFold(m.name, strings.TrimSpace(name)) })
-	return all[max(i, 0)]
+// Copies below these lengths use Go's copy, whatever the Method.
+const (
+	shortPublish = 2 << 10
+	shortFetch   = 16 << 10
+)
+
+const line = 64
+
+var methodNames = [...]string{Memmove: "memmove", Movsb: "movsb", Stream: "stream"}
+
+func (m Method) String() string { return methodNames[min(int(m), len(methodNames)-1)] }
+
+// ParseMethod returns the Method with that name, in any letter case.
+func ParseMethod(name string) (m Method, ok bool) {
+	i := slices.Index(methodNames[:], strings.ToLower(strings.TrimSpace(name)))
+	return Method(max(i, 0)), i >= 0
 }
 
-// CopyMethod returns the name of the way in which [Publish] and [Fetch] copy.
-func CopyMethod() string { return chosen.name }
+// usable is what Methods returns.
+var usable = narrow(os.Getenv("HUDDLE_COPY"))
 
-// Overwrites reports whether [Publish] overwrites whole cache lines without fetching them.
-func Overwrites() bool { return chosen.publish != math.MaxInt }
-
-// CopyMethods returns the values of HUDDLE_COPY that this build knows, best first.
-func CopyMethods() (names []string) {
-	for _, m := range methods() {
-		names = append(names, m.name)
+// narrow returns the CPU's methods, or only the one with that name if the CPU has it.
+func narrow(name string) []Method {
+	all := methods()
+	if m, ok := ParseMethod(name); ok && slices.Contains(all, m) {
+		return []Method{m}
 	}
-	return names
+	return all
+}
+
+// Methods returns those that this process may use: all that the CPU has, or else the one in
+// HUDDLE_COPY, which then stands in for the others. The first is a sound default. The caller
+// must not change the slice.
+func Methods() []Method { return usable }
+
+func (m Method) orOnly() Method {
+	if len(usable) == 1 {
+		return usable[0]
+	}
+	return m
 }
 
 // Publish is copy, from private memory into shared memory that a peer has lately
 // read. The slices must not overlap. An atomic store that follows it publishes all
 // the bytes. The copy cannot be preempted, so keep it to a few hundred KiB.
-func Publish(dst, src []byte) { move(dst, src, chosen.publish) }
-
-// Fetch is like [Publish], out of shared memory that a peer has just written.
-func Fetch(dst, src []byte) { move(dst, src, chosen.fetch) }
-
-func move(dst, src []byte, least int) {
-	n := min(len(dst), len(src))
-	if n < least {
+func (m Method) Publish(dst, src []byte) {
+	if n := min(len(dst), len(src)); n < shortPublish || m.orOnly() == Memmove {
 		copy(dst, src)
-		return
+	} else {
+		repMovsb(cut(dst, src, n))
 	}
-	race.ReadRange(unsafe.Pointer(&src[0]), n)
-	race.WriteRange(unsafe.Pointer(&dst[0]), n)
-	repMovsb(dst[:n], src[:n])
+}
+
+// Fetch is like [Method.Publish], out of shared memory that a peer has just written.
+func (m Method) Fetch(dst, src []byte) {
+	n := min(len(dst), len(src))
+	switch m = m.orOnly(); {
+	case n < shortFetch || m == Memmove:
+		copy(dst, src)
+	case m == Stream:
+		head := copy(dst[:-uintptr(unsafe.Pointer(&dst[0]))%line], src)
+		lines := (n - head) &^ (line - 1)
+		streamLines(cut(dst[head:], src[head:], lines))
+		copy(dst[head+lines:], src[head+lines:])
+	default:
+		repMovsb(cut(dst, src, n))
+	}
+}
+
+// Publish is [Method.Publish] with the default method, for a copy that is not worth timing.
+func Publish(dst, src []byte) { usable[0].Publish(dst, src) }
+
+// Fetch is [Method.Fetch] with the default method.
+func Fetch(dst, src []byte) { usable[0].Fetch(dst, src) }
+
+// FetchAndWriteBack is a Fetch that also writes to each cache line of src what it held. The line
+// then belongs to this core alone, and on some CPUs its next writer wins it in one trip and not
+// two. Nobody else may be using src.
+func FetchAndWriteBack(dst, src []byte) {
+	lines := min(len(dst), len(src)) &^ (line - 1)
+	copyLinesBack(cut(dst, src, lines))
+	copy(dst[lines:], src[lines:])
+}
+
+// cut returns the first n bytes of each slice, and tells the race detector of the copy that
+// assembly is about to make.
+func cut(dst, src []byte, n int) (_, _ []byte) {
+	race.ReadRange(unsafe.Pointer(unsafe.SliceData(src)), n)
+	race.WriteRange(unsafe.Pointer(unsafe.SliceData(dst)), n)
+	return dst[:n], src[:n]
 }

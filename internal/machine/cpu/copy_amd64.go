@@ -4,17 +4,12 @@ package cpu
 
 import "github.com/klauspost/cpuid/v2"
 
-var movsb = method{"movsb", 2 << 10, 16 << 10}
-
-// methods returns the ways to copy, best first. Go's copy already uses a string
-// instruction on recent Intel CPUs, and a vector loop on AMD's. The loop is as good on
-// Zen 3, but Zen 5 is much faster without it.
-func methods() []method {
-	const zen5 = 26
-	if cpuid.CPU.VendorID == cpuid.AMD && cpuid.CPU.Family >= zen5 {
-		return []method{movsb, memmove}
+// methods returns the ways to copy. REP MOVSB comes first if the CPU says that it is fast.
+func methods() []Method {
+	if cpuid.CPU.Supports(cpuid.ERMS) {
+		return []Method{Movsb, Memmove, Stream}
 	}
-	return []method{memmove, movsb}
+	return []Method{Memmove, Movsb, Stream}
 }
 
 // repMovsb is copy for slices of one length. Its stores may pass each other, but no
@@ -22,3 +17,13 @@ func methods() []method {
 //
 //go:noescape
 func repMovsb(dst, src []byte)
+
+// streamLines is copy for whole cache lines of dst, with non-temporal stores and then a fence.
+//
+//go:noescape
+func streamLines(dst, src []byte)
+
+// copyLinesBack is copy for a multiple of 64 bytes. It stores some of every 64 back in src.
+//
+//go:noescape
+func copyLinesBack(dst, src []byte)

@@ -2,6 +2,10 @@
 
 package cpu
 
-func methods() []method { return []method{memmove} }
+func methods() []Method { return []Method{Memmove} }
 
 func repMovsb(dst, src []byte) { copy(dst, src) }
+
+func streamLines(dst, src []byte) { copy(dst, src) }
+
+func copyLinesBack(dst, src []byte) { copy(dst, src) }
