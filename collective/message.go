@@ -49,9 +49,10 @@ func StartSend[T any](ctx context.Context, c *Comm, src []T, to, tag int) *Work 
 // A long message is copied only once if dst is from [Alloc]. As in a collective, a late
 // sender may then write to dst after Recv has failed, until [Comm.Shrink] succeeds.
 //
-// With [AnySource], Recv gets [ErrPeerLost] only once every other rank is gone. If a
-// wildcard matches a long message whose sender has been stopped, later receives that could
-// match the same messages wait behind it.
+// With [AnySource], Recv gets [ErrPeerLost] only once every other rank is gone. A receive
+// keeps its place until its long message begins to move, since the sender may yet withdraw
+// it. So while a sender is stopped, later receives may wait behind a wildcard that has matched
+// its message. But a series of receives from AnySource with one tag leaves that message to the last.
 func Recv[T any](ctx context.Context, c *Comm, dst []T, from, tag int) (Status, error) {
 	return c.exchange(ctx, "recv", op.TypeOf[T](), nil, request(layout.Recv, dst, from, tag))
 }

@@ -18,14 +18,15 @@ func TestWaitedForChargesTheLastToArrive(t *testing.T) {
 	const ms = time.Millisecond
 	var x [1]int32
 	for name, test := range map[string]struct {
-		delays []time.Duration
-		call   func(context.Context, *collective.Comm) error
-		want   [][]time.Duration
+		delays    []time.Duration
+		call      func(context.Context, *collective.Comm) error
+		want      [][]time.Duration
+		forNobody time.Duration
 	}{
 		"a collective": {
 			[]time.Duration{0, 7 * ms, 90 * ms, 30 * ms},
 			func(ctx context.Context, c *collective.Comm) error { return c.Barrier(ctx) },
-			[][]time.Duration{{0, 0, 90 * ms, 0}, {0, 0, 83 * ms, 0}, {0, 0, 0, 0}, {0, 0, 60 * ms, 0}},
+			[][]time.Duration{{0, 0, 90 * ms, 0}, {0, 0, 83 * ms, 0}, {0, 0, 0, 0}, {0, 0, 60 * ms, 0}}, 0,
 		},
 		"a wildcard": {
 			[]time.Duration{5 * ms, 0, 45 * ms},
@@ -38,7 +39,19 @@ func TestWaitedForChargesTheLastToArrive(t *testing.T) {
 				}
 				return err
 			},
-			[][]time.Duration{{0, 0, 40 * ms}, {0, 0, 0}, {0, 0, 0}},
+			[][]time.Duration{{0, 0, 40 * ms}, {0, 0, 0}, {0, 0, 0}}, 0,
+		},
+		"a wildcard that expires": {
+			[]time.Duration{0, 0, 0},
+			func(ctx context.Context, c *collective.Comm) error {
+				ctx, cancel := context.WithTimeout(ctx, 20*ms)
+				defer cancel()
+				_, err := collective.Recv(ctx, c, make([]int32, 1), collective.AnySource, 0)
+				time.Sleep(ms) // No rank leaves before all have expired.
+				return expectError(err, context.DeadlineExceeded, nil)
+			},
+			[][]time.Duration{{0, 0, 0}, {0, 0, 0}, {0, 0, 0}},
+			20 * ms,
 		},
 		"a long send": {
 			[]time.Duration{0, 60 * ms},
@@ -50,7 +63,7 @@ func TestWaitedForChargesTheLastToArrive(t *testing.T) {
 				_, err := collective.Recv(ctx, c, buf, 0, 0)
 				return err
 			},
-			[][]time.Duration{{0, 60 * ms}, {0, 0}},
+			[][]time.Duration{{0, 60 * ms}, {0, 0}}, 0,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -59,7 +72,7 @@ func TestWaitedForChargesTheLastToArrive(t *testing.T) {
 					time.Sleep(test.delays[c.Rank()])
 					err := test.call(ctx, c)
 					want, stats := test.want[c.Rank()], c.Stats()
-					if stats.Total.Waited != slices.Max(want) || stats.Last.Calls > 0 && stats.Last != stats.Total {
+					if stats.Total.Waited != slices.Max(want)+test.forNobody || stats.Last.Calls > 0 && stats.Last != stats.Total {
 						t.Errorf("rank %d has %+v, after waiting %v", c.Rank(), stats, slices.Max(want))
 					}
 					if got := c.WaitedFor(); !slices.Equal(got, want) {

@@ -18,9 +18,9 @@
 // There is no background thread. Every pending call of a member is state in its
 // Box, and whichever goroutine is waiting advances all of them.
 //
-// exchange.go is the short way for short messages. send.go and recv.go are the two ends of a link, and loan.go the single copy.
-// match.go pairs messages with receives. wait.go has all the waiting, and giveup.go
-// what follows when it ends too soon.
+// exchange.go is the short way for short messages. send.go and recv.go are the two ends of
+// a link, and loan.go the single copy. match.go pairs messages with receives. wait.go has
+// all the waiting, and giveup.go what follows when it ends too soon.
 package mail
 
 import (
@@ -56,11 +56,12 @@ type Status struct{ Source, Tag, Count int }
 // A transfer is a request in progress.
 type transfer struct {
 	Request
-	call    *Call // nil if the call has no such half
-	pending bool
-	moved   int // bytes of Data so far
-	err     error
-	node    node[transfer] // among the queued sends, or the posted receives
+	call     *Call // nil if the call has no such half
+	pending  bool
+	moved    int // bytes of Data so far
+	err      error
+	node     node[transfer] // among the queued sends, or the posted receives
+	wildNode node[transfer] // among the posted receives from any source
 
 	id       uint64 // of the offer, for a rendezvous
 	chunk    int    // the most of a send in one record
@@ -76,20 +77,32 @@ func (t *transfer) succeeded() bool { return t.call != nil && !t.pending && t.er
 // A Call is a send, a receive or both, that one goroutine waits for.
 type Call struct {
 	send, recv    transfer
-	number        uint64 // among the box's calls
-	turn          uint64 // among those that did not end in Submit; 0 if it did
-	parked        bool   // its goroutine has stopped polling
-	node, parking node[Call]
+	number        int // among the box's calls
+	state         state
+	node, waiting node[Call]
 
-	wake   chan struct{}
+	wakeup chan struct{}
 	timer  *time.Timer
 	waiter futex.Waiter
 }
 
-// Done reports whether c ended in [Box.Submit], so that [Box.Wait] returns at once.
-func (c *Call) Done() bool { return c.turn == 0 }
-
 func (c *Call) pending() bool { return c.send.pending || c.recv.pending }
+
+// failure returns the error of a half that has ended, if there is one.
+func (c *Call) failure() error {
+	if c.recv.err != nil {
+		return c.recv.err
+	}
+	return c.send.err
+}
+
+// awaited returns the half that a pending call is said to wait for.
+func (c *Call) awaited() *transfer {
+	if c.recv.pending {
+		return &c.recv
+	}
+	return &c.send
+}
 
 // A Box is one member's end of all its links. It is safe for concurrent use.
 type Box struct {
@@ -100,7 +113,7 @@ type Box struct {
 	mu        sync.Mutex // for what follows, and for the calls
 	calls     list[Call] // from Submit until Wait returns
 	spare     []*Call
-	submitted uint64       // counts calls
+	submitted int          // counts calls
 	moves     int          // counts everything that has changed
 	cloned    int          // bytes
 	refs      []layout.Ref // scratch
@@ -118,30 +131,30 @@ func NewBox(g *group.Group) *Box {
 	return b
 }
 
-// Submit starts a send, a receive or both; either may be nil. The caller must
-// have entered the group, and must call [Box.Wait] before it leaves.
-func (b *Box) Submit(ctx context.Context, send, recv *Request) (*Call, error) {
+// Submit starts a send, a receive or both; either may be nil. The caller must have entered the
+// group, and must call [Box.Wait] before it leaves. done says that there is nothing to wait for.
+func (b *Box) Submit(ctx context.Context, send, recv *Request) (c *Call, done bool, err error) {
 	if err := b.check(ctx, send, recv); err != nil {
-		return nil, err
+		return nil, true, err
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.submitted++
-	return b.start(send, recv, false), nil
+	c = b.start(send, recv, false)
+	return c, !c.pending(), nil
 }
 
 // TryProbe is a probe that does not wait. It reports whether it found a message of
 // the right type. The caller must have entered the group.
 func (b *Box) TryProbe(probe *Request) (Status, bool, error) {
 	ctx := context.Background()
-	if err := b.check(ctx, nil, probe); err != nil {
+	b.g.Probe()
+	c, _, err := b.Submit(ctx, nil, probe)
+	if err != nil {
 		return Status{}, false, err
 	}
-	b.g.Probe()
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.submitted++
-	c := b.start(nil, probe, false)
 	defer b.recycle(c)
 	b.advance(2 * b.plan.Rings[len(b.plan.Rings)-1]) // more than a link holds
 	if c.recv.pending {
@@ -193,26 +206,22 @@ func (b *Box) start(send, recv *Request, sent bool) *Call {
 	if n := len(b.spare) - 1; n >= 0 {
 		c, b.spare = b.spare[n], b.spare[:n]
 	} else {
-		c = &Call{wake: make(chan struct{}, 1), waiter: b.g.NewWaiter()}
+		c = &Call{wakeup: make(chan struct{}, 1), waiter: b.g.NewWaiter()}
 	}
-	b.polling++
 	c.number = b.submitted
-	if t := &c.send; send != nil {
-		if t.Request, t.call, t.pending, t.chunk = *send, c, !sent, b.chunk(send, recv); !sent {
-			b.submitSend(t)
-		}
-	}
-	if t := &c.recv; recv != nil {
-		t.Request, t.call, t.pending = *recv, c, true
-		b.post(t)
-	}
 	b.calls.push(&c.node, c)
+	if send != nil {
+		c.send = transfer{Request: *send, call: c, pending: !sent, chunk: b.chunk(send, recv)}
+	}
+	if c.send.pending {
+		b.submitSend(&c.send)
+	}
+	if recv != nil {
+		c.recv = transfer{Request: *recv, call: c, pending: true}
+		b.post(&c.recv)
+	}
 	if c.pending() {
 		b.advance(b.plan.Eager)
-	}
-	if c.pending() {
-		b.turns++
-		c.turn = b.turns
 	}
 	return c
 }
@@ -221,9 +230,8 @@ func (b *Box) start(send, recv *Request, sent bool) *Call {
 func (b *Box) recycle(c *Call) {
 	const keep = 64
 	b.calls.remove(&c.node)
-	b.retire(c)
 	if len(b.spare) < keep && !c.pending() {
-		c.send, c.recv, c.turn, c.parked = transfer{}, transfer{}, 0, false
+		c.send, c.recv = transfer{}, transfer{}
 		b.spare = append(b.spare, c)
 	}
 }
@@ -235,12 +243,12 @@ func (b *Box) advance(budget int) {
 	b.advanceRecvs(budget)
 }
 
-// progress counts n more bytes of a rendezvous as moved.
+// progress notes news for t, such as n more bytes of a rendezvous.
 func (b *Box) progress(t *transfer, n int) {
 	t.moved += n
 	b.moves++
-	if t.call.parked {
-		b.served.Add(1)
+	if t.call.number != b.submitted {
+		b.served++
 	}
 }
 
@@ -250,11 +258,10 @@ func (b *Box) finish(t *transfer, err error) {
 		err = fault.Closed()
 	}
 	t.err, t.pending = err, false
-	b.moves++
-	if t.call.parked {
-		b.served.Add(1)
-		b.woken = true
-		b.rouse(t.call)
+	b.progress(t, 0)
+	if c := t.call; c.waiting.listed() {
+		b.woken = b.woken || c != b.driver
+		b.wake(c)
 	}
 }
 

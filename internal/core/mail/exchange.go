@@ -11,7 +11,7 @@ import (
 const (
 	// quickLooks bounds the spin of recvNow, which holds the mutex, to about a microsecond.
 	quickLooks = 32
-	// A run of quick calls keeps the watcher out, so one in this many does its work.
+	// A run of quick calls keeps the waiting ones from driving, so one in this many does it for them.
 	callsPerAdvance = 256
 	// Up to this length, a message's room and credit go back only when its link is next
 	// read. By then this rank has usually sent something, and has time to spare.
@@ -26,7 +26,8 @@ func (b *Box) Exchange(ctx context.Context, send, recv *Request, report *Report)
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.submitted++; b.watcher != nil && b.submitted%callsPerAdvance == 0 {
+	b.submitted++
+	if b.submitted%callsPerAdvance == 0 && b.waiting.first() != nil {
 		b.advance(b.plan.Eager)
 	}
 	sent := send != nil && len(send.Data) <= b.chunk(send, recv) && b.sendNow(send)
@@ -77,7 +78,8 @@ func (b *Box) recvNow(r *Request) (Status, bool) {
 		return Status{}, false
 	}
 	l.consume(r.Data, data)
-	if l.owing = true; len(data) > maxOwed {
+	l.owing = true
+	if len(data) > maxOwed {
 		b.repay(l)
 	}
 	return statusOf(l, &e), true

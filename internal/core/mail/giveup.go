@@ -43,8 +43,9 @@ func (w *wait) giveUp(failure error) error {
 	if clean && groupErr == nil {
 		w.advance(w.plan.Eager)
 	}
-	w.rouse(w.watcher) // This call may have held others up.
-	if *recv = (transfer{}); send.pending && w.g.Enter() {
+	w.ring(w.g.Rank) // This call may have held others up, and the driver may be asleep.
+	*recv = transfer{}
+	if send.pending && w.g.Enter() {
 		w.cloned += len(send.Data)
 		go w.linger(w.call, len(send.Data))
 	} else {
@@ -77,7 +78,7 @@ func (b *Box) linger(c *Call, cloned int) {
 	defer b.mu.Unlock()
 	for c.pending() && !b.g.Disturbed() {
 		w := wait{Box: b, ctx: context.Background(), call: c, idleness: idleness{unseen: true}}
-		w.settle()
+		w.run()
 	}
 	b.cloned -= cloned
 	b.recycle(c)
@@ -118,11 +119,11 @@ func (w *wait) late() *fault.Fault {
 		if m := w.holdup(t); m != nil {
 			from, state = []int{m.link.peer}, fmt.Sprintf("offered a message with tag %d, but not begun to send it", m.Tag)
 		}
-		return w.g.GaveUp(w.expired, from, fault.Have(from)+" "+state, &w.patience)
+		return w.g.GaveUp(w.expired, from, fault.Have(from)+" "+state, &w.timeout)
 	}
 	t := &w.call.send
 	to := []int{t.Peer}
-	f := w.g.GaveUp(w.expired, to, fmt.Sprintf("%s not received the message with tag %d", fault.Have(to), t.Tag), &w.patience)
+	f := w.g.GaveUp(w.expired, to, fmt.Sprintf("%s not received the message with tag %d", fault.Have(to), t.Tag), &w.timeout)
 	if w.call.recv.call == nil && w.g.LinksTo(w.g.Rank)[t.Peer].Load() != 0 && errors.Is(w.expired, context.DeadlineExceeded) {
 		f.Text += "; if it is sending to this rank first, use SendRecv or StartSend"
 	}

@@ -12,12 +12,30 @@ type node[T any] struct {
 	item       *T
 }
 
+func (n *node[T]) listed() bool { return n.item != nil }
+
 // first returns the oldest item, or nil.
 func (l list[T]) first() *T {
 	if l.head == nil {
 		return nil
 	}
 	return l.head.item
+}
+
+// last returns the newest item, or nil.
+func (l list[T]) last() *T {
+	if l.head == nil {
+		return nil
+	}
+	return l.head.prev.item
+}
+
+// after returns the item that follows n, or nil.
+func (l list[T]) after(n *node[T]) *T {
+	if n.next == l.head {
+		return nil
+	}
+	return n.next.item
 }
 
 func (l *list[T]) push(n *node[T], item *T) {
@@ -30,7 +48,7 @@ func (l *list[T]) push(n *node[T], item *T) {
 }
 
 func (l *list[T]) remove(n *node[T]) {
-	n.prev.next, n.next.prev = n.next, n.prev
+	n.prev.next, n.next.prev, n.item = n.next, n.prev, nil
 	if n.next == n {
 		l.head = nil
 	} else if l.head == n {

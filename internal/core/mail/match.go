@@ -1,11 +1,17 @@
 package mail
 
 import (
+	"cmp"
+	"maps"
 	"math/bits"
+	"slices"
+	"sync"
 
 	"github.com/huddle/huddle/internal/core/fault"
+	"github.com/huddle/huddle/internal/core/group"
 	"github.com/huddle/huddle/internal/core/layout"
 	"github.com/huddle/huddle/internal/machine/cpu"
+	"github.com/huddle/huddle/internal/machine/stopwatch"
 )
 
 // Receives that have no message yet are posted. Messages that have left the ring and
@@ -17,14 +23,15 @@ import (
 // An offer and the receive that has claimed it both keep their places until the data
 // starts to arrive, because until then either may back out. Whatever would then take
 // the place of one of them is held up by the rule, so order survives a cancellation.
+//
+// Only the first receive under a key can match. Whatever might let it do so names the key
+// for a retry, so that nothing ever has to search the receives.
 type matcher struct {
 	posted     index[transfer] // each under its own key
 	unexpected index[message]  // each under all the keys that match it
-	wildcards  int             // counts the posted receives that have one
-	blanks     blanks
-
-	held  bool // some posted receive may have a message that the rule denies it for now
-	stale bool // and the rule may have changed its mind
+	anySource  list[transfer]  // the posted receives that name no source
+	wildcards  int             // counts the posted receives that have a wildcard
+	retries    []key
 }
 
 // A message is an unexpected one, or the offer of one.
@@ -37,28 +44,77 @@ type message struct {
 	claimed node[message]
 	// void says that the offer's sender has left. Only a receive that names that sender
 	// matches it, and fails: skipping it would pass off the next message as this one.
-	void bool
+	void   bool
+	probed bool // the program knows of it
 }
 
-func (r *Request) key() key   { return key{int32(r.Peer), int32(r.Tag)} }
-func (r *Request) wild() bool { return r.Peer == Any || r.Tag == Any }
+func (r *Request) key() key { return key{int32(r.Peer), int32(r.Tag)} }
 
 func (b *Box) post(t *transfer) {
 	b.posted.push(t.key(), &t.node, t)
-	b.want(t.Peer, 1)
-	if t.wild() {
-		b.wildcards++
+	if t.Peer == Any {
+		b.anySource.push(&t.wildNode, t)
 	}
-	b.match(t)
+	b.tally(t, 1)
+	b.retries = append(b.retries, t.key())
+	b.rematch()
 }
 
 func (b *Box) unpost(t *transfer) {
-	b.posted.remove(t.key(), &t.node)
-	b.want(t.Peer, -1)
-	if t.wild() {
-		b.wildcards--
+	if len(b.unexpected)+b.ended > 0 && b.posted[t.key()].first() == t {
+		b.makeWay(t)
 	}
-	b.stale = b.stale || b.held
+	b.posted.remove(t.key(), &t.node)
+	if t.Peer == Any {
+		b.anySource.remove(&t.wildNode)
+	}
+	b.tally(t, -1)
+}
+
+// tally counts a receive in or out of those that are posted.
+func (b *Box) tally(t *transfer, n int) {
+	if t.Peer == Any || t.Tag == Any {
+		b.wildcards += n
+	}
+	if t.Peer != Any {
+		b.want(t.Peer, n)
+	}
+}
+
+// makeWay retries the receives that t, the first under its key, may have held up.
+func (b *Box) makeWay(t *transfer) {
+	switch {
+	case t.Tag == Any:
+		// Those after the next under t's key are still held up, so each call is passed only once.
+		next := b.posted[t.key()].after(&t.node)
+		for c := t.call; c != nil && &c.recv != next; {
+			c = b.calls.after(&c.node)
+			if c != nil && c.recv.pending {
+				b.retries = append(b.retries, c.recv.key())
+			}
+		}
+	case t.Peer == Any:
+		for source := range b.g.Size {
+			b.retry(source, int32(t.Tag))
+		}
+	default:
+		b.retry(t.Peer, int32(t.Tag))
+	}
+}
+
+// retry makes rematch look at the receives that match a source and a tag.
+func (b *Box) retry(source int, tag int32) {
+	keys := keys(source, tag)
+	b.retries = append(b.retries, keys[:min(1+3*b.wildcards, len(keys))]...)
+}
+
+func (b *Box) rematch() {
+	for i := 0; i < len(b.retries); i++ { // A match may add more.
+		if t := b.posted[b.retries[i]].first(); t != nil {
+			b.match(t)
+		}
+	}
+	b.retries = b.retries[:0]
 }
 
 // complete ends a posted receive.
@@ -67,33 +123,23 @@ func (b *Box) complete(t *transfer, err error) {
 	b.finish(t, err)
 }
 
-// firstPosted returns the earliest receive that matches a source and a tag, or nil.
-func (b *Box) firstPosted(source int, tag int32) *transfer {
-	if len(b.posted) == 0 {
-		return nil
-	}
+// firstUnder returns the earliest receive that has one of the first n keys for a source and
+// a tag, or nil.
+func (b *Box) firstUnder(source int, tag int32, n int) (first *transfer) {
 	keys := keys(source, tag)
-	return b.firstUnder(keys[:])
-}
-
-// firstFor is firstPosted for an unexpected message.
-func (b *Box) firstFor(m *message) *transfer {
-	keys := keys(m.link.peer, m.Tag)
-	return b.firstUnder(keys[:m.listed()])
-}
-
-func (b *Box) firstUnder(keys []key) *transfer {
-	first := b.posted[keys[0]].first()
-	if b.wildcards == 0 {
-		return first
-	}
-	for _, k := range keys[1:] {
+	for _, k := range keys[:min(1+3*b.wildcards, n)] {
 		if t := b.posted[k].first(); t != nil && (first == nil || t.call.number < first.call.number) {
 			first = t
 		}
 	}
 	return first
 }
+
+// firstPosted returns the earliest receive that matches a source and a tag, or nil.
+func (b *Box) firstPosted(source int, tag int32) *transfer { return b.firstUnder(source, tag, 4) }
+
+// firstFor is firstPosted for an unexpected message.
+func (b *Box) firstFor(m *message) *transfer { return b.firstUnder(m.link.peer, m.Tag, m.listed()) }
 
 // arrive takes a message or an offer from the ring.
 func (b *Box) arrive(l *inLink, e *layout.Envelope, data []byte) {
@@ -102,60 +148,75 @@ func (b *Box) arrive(l *inLink, e *layout.Envelope, data []byte) {
 		b.deliver(t, l, e, data)
 		return
 	}
-	m := b.blanks.get(len(data))
+	m := blank(len(data))
 	*m = message{Envelope: *e, link: l, data: m.data[:len(data)]}
 	cpu.Fetch(m.data, data)
 	for i, k := range keys(l.peer, e.Tag) {
 		b.unexpected.push(k, &m.nodes[i], m)
 	}
-	for t != nil && b.match(t) {
-		t = b.firstPosted(l.peer, e.Tag)
+	if e.Kind == layout.Offered {
+		l.offers[e.ID] = m
+	}
+	b.retry(l.peer, e.Tag)
+}
+
+// match gives the first receive under a key its message, if the rule allows.
+func (b *Box) match(t *transfer) {
+	m := b.unexpected[t.key()].first()
+	switch {
+	case m == nil && t.Peer != Any && b.in[t.Peer].lost:
+		b.complete(t, b.neverSent(t))
+	case m == nil || t.offer != nil || b.firstFor(m) != t:
+	case m.void:
+		b.complete(t, b.unfinished(m.link))
+		b.discard(m)
+	case m.Kind == layout.Offered && m.link.withdrawing():
+		m.link.doubted[t.key()] = true
+	default:
+		b.pair(t, m)
 	}
 }
 
-// match gives a posted receive its message, if the rule allows, and reports whether
-// that has ended it.
-func (b *Box) match(t *transfer) bool {
-	m := b.unexpected[t.key()].first()
-	if m == nil {
-		return false
-	}
-	l := m.link
-	// While a withdrawal is on its way, any offer may be the one withdrawn.
-	doubtful := m.Kind == layout.Offered && !m.void && l.shared.Withdrawn.Load() != l.withdrawals
-	if t.offer != nil || doubtful || b.firstFor(m) != t {
-		b.held = true
-		return false
-	}
-	if m.void {
-		b.discard(m)
-		b.complete(t, b.unfinished(l))
-		return true
-	}
-	switch t.status = statusOf(l, &m.Envelope); {
+func (b *Box) pair(t *transfer, m *message) {
+	t.status = statusOf(m.link, &m.Envelope)
+	switch {
 	case !t.suits(&m.Envelope):
+		m.probed = true
 		b.complete(t, b.unsuited(t, m))
 	case t.Kind == layout.Probe:
+		m.probed = true
 		b.complete(t, nil)
 	case m.Kind == layout.Eager:
-		b.deliver(t, l, &m.Envelope, m.data)
+		b.deliver(t, m.link, &m.Envelope, m.data)
 		b.discard(m)
 	default:
 		b.claim(t, m)
 	}
-	return !t.pending
 }
 
-// rematch applies the rule to all the posted receives, if something has made way.
-func (b *Box) rematch() {
-	for b.stale {
-		b.stale, b.held = false, false
-		for _, receives := range b.posted {
-			if t := receives.first(); b.match(t) {
-				b.stale = true
-			} else if t.offer != nil {
-				b.held = true
-			}
+// passOn keeps a sender that has long been silent, and may be stopped, from holding up a
+// series of receives from any source. The one that has its offer takes another sender's
+// message instead, and leaves the offer to the next. That breaks no order, since senders
+// have none among themselves.
+func (b *Box) passOn(l *inLink) {
+	m := l.claims.first()
+	if m == nil || m.taker.Peer != Any || m.probed {
+		return
+	}
+	t, now := m.taker, stopwatch.Now()
+	l.silentSince = cmp.Or(l.silentSince, now)
+	next := b.posted[t.key()].after(&t.node)
+	if now-l.silentSince < group.Tick || next == nil || next.Kind != layout.Recv || !next.suits(&m.Envelope) {
+		return
+	}
+	for source := range b.g.Size {
+		other := b.unexpected[key{int32(source), int32(t.Tag)}].first()
+		if source != l.peer && other != nil && !other.void && b.firstFor(other) == t && t.suits(&other.Envelope) && l.revoke(m) {
+			other.link.silentSince = 0
+			b.unclaim(m)
+			b.pair(t, other)
+			b.rematch()
+			return
 		}
 	}
 }
@@ -203,64 +264,41 @@ func (b *Box) unlist(m *message, from int) {
 	for i := from; i < m.listed(); i++ {
 		b.unexpected.remove(keys[i], &m.nodes[i])
 	}
+	delete(m.link.offers, m.ID)
+	b.retry(m.link.peer, m.Tag)
 }
 
 func (b *Box) discard(m *message) {
 	b.unlist(m, 0)
-	b.blanks.put(m, b.plan.Credit)
+	*m = message{data: m.data}
+	blanks[roomClass(cap(m.data))].Put(m)
 }
+
+// withdrawing reports whether a withdrawal is on its way. It may be that of any of l's offers.
+func (l *inLink) withdrawing() bool { return l.shared.Withdrawn.Load() != l.withdrawals }
 
 // withdraw acts on the withdrawal of an offer.
-func (b *Box) withdraw(l *inLink, e *layout.Envelope) {
+func (b *Box) withdraw(l *inLink, id uint64) {
 	l.withdrawals++
-	b.stale = true
-	for m := range b.unexpected[key{int32(l.peer), e.Tag}].all() {
-		if m.Kind == layout.Offered && m.ID == e.ID {
-			b.discard(m)
-			return
-		}
+	if m := l.offers[id]; m != nil {
+		b.discard(m)
 	}
-}
-
-func (b *Box) voidOffers(l *inLink) {
-	b.stale = true
-	for m := range b.unexpected[key{int32(l.peer), Any}].all() {
-		if m.Kind == layout.Offered {
-			b.unlist(m, 2)
-			m.void = true
-		}
+	if !l.withdrawing() {
+		b.retries = slices.AppendSeq(b.retries, maps.Keys(l.doubted))
+		l.doubted = map[key]bool{}
 	}
 }
 
 // blanks keeps messages for reuse, so that a steady exchange allocates nothing
 // whatever its mix of lengths. Each has room for a power of two.
-type blanks struct {
-	byRoom [24][]*message
-	cost   int
-}
+var blanks [24]sync.Pool
 
 func roomClass(n int) int { return bits.Len(uint(max(n, 16) - 1)) }
 
-// get returns a message with room for n bytes.
-func (p *blanks) get(n int) *message {
-	class := roomClass(n)
-	list := p.byRoom[class]
-	if len(list) == 0 {
-		return &message{data: make([]byte, 0, 1<<class)}
+// blank returns a message with room for n bytes.
+func blank(n int) *message {
+	if m, ok := blanks[roomClass(n)].Get().(*message); ok {
+		return m
 	}
-	m := list[len(list)-1]
-	list[len(list)-1], p.byRoom[class] = nil, list[:len(list)-1]
-	p.cost -= cap(m.data) + messageCost
-	return m
-}
-
-// put keeps m. Past limit bytes it drops all the others, so that lengths no longer
-// in use do not hold the space for good.
-func (p *blanks) put(m *message, limit int) {
-	class, cost := roomClass(cap(m.data)), cap(m.data)+messageCost
-	if p.cost+cost > limit {
-		*p = blanks{}
-	}
-	p.byRoom[class] = append(p.byRoom[class], m)
-	p.cost += cost
+	return &message{data: make([]byte, 0, 1<<roomClass(n))}
 }

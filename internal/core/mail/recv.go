@@ -1,6 +1,10 @@
 package mail
 
 import (
+	"maps"
+	"slices"
+	"time"
+
 	"github.com/huddle/huddle/internal/core/fault"
 	"github.com/huddle/huddle/internal/core/layout"
 	"github.com/huddle/huddle/internal/machine/cpu"
@@ -10,8 +14,7 @@ import (
 type receiver struct {
 	in        []inLink     // by member
 	listening list[inLink] // those that a pending receive names, or is filled from
-	anySource int          // counts the posted receives that name none
-	first     int          // the link that they last looked at first, for fairness
+	first     int          // the link that receives from any source last looked at first, for fairness
 	ended     int          // counts links
 }
 
@@ -21,58 +24,66 @@ type inLink struct {
 	wanted int // counts the receives that keep it in listening
 	node   node[inLink]
 
-	claims  list[message] // offers that have a receive; the first is granted
-	lent    bool          // with the receive's buffer
-	filling *transfer     // the receive whose data is coming through the ring
+	offers  map[uint64]*message // the unexpected ones, by ID
+	doubted map[key]bool        // has the receives that wait for a withdrawal to arrive
+	claims  list[message]       // offers that have a receive; the first is granted
+	lent    bool                // with the receive's buffer
+	filling *transfer           // the receive whose data is coming through the ring
 
 	withdrawals uint64 // those that have come through the ring
 	consumed    uint64 // credit
 	streamed    int    // bytes, in all
 	owing       bool   // the sender has yet to get back the room and credit of the last message
 	ended       bool   // nothing more will be read from it
+	lost        bool   // because its sender is gone
+
+	silentSince time.Duration // for passOn; 0 after each record
 }
 
 func (b *Box) linkFrom(peer int) *inLink {
 	if b.in == nil {
 		b.in = make([]inLink, b.g.Size)
 		for peer := range b.in {
-			b.in[peer].chain = chain{peer: peer, next: &b.g.LinksTo(b.g.Rank)[peer]}
+			c := chain{peer: peer, next: &b.g.LinksTo(b.g.Rank)[peer]}
+			b.in[peer] = inLink{chain: c, offers: map[uint64]*message{}, doubted: map[key]bool{}}
 		}
 	}
 	return &b.in[peer]
 }
 
-// want adds n to the number of receives that a source, which may be Any, can serve.
+// want adds n to the number of receives that name a source, or are filled from it.
 func (b *Box) want(source, n int) {
-	if source == Any {
-		b.anySource += n
-		return
-	}
 	l := b.linkFrom(source)
 	if l.wanted == 0 {
 		b.listening.push(&l.node, l)
 	}
-	if l.wanted += n; l.wanted == 0 {
+	l.wanted += n
+	if l.wanted == 0 {
 		b.listening.remove(&l.node)
 	}
 }
 
 func (b *Box) advanceRecvs(budget int) {
 	b.rematch()
-	drained := true
-	if b.anySource > 0 {
-		b.first++
-		for i := range b.g.Size {
-			drained = b.drain(b.linkFrom((b.first+i)%b.g.Size), budget) && drained
-		}
-	} else {
+	if b.anySource.first() == nil {
 		for l := range b.listening.all() {
 			b.drain(l, budget)
 		}
+		return
 	}
-	b.rematch()
-	if b.ended > 0 && drained {
-		b.failHopeless()
+	b.first++
+	drained := true
+	for i := range b.g.Size {
+		l := b.linkFrom((b.first + i) % b.g.Size)
+		drained = b.drain(l, budget) && drained
+		b.passOn(l)
+	}
+	if drained && b.ended == b.g.Size-1 && b.ended > 0 && !b.linkTo(b.g.Rank).node.listed() {
+		for t := range b.anySource.all() { // Nobody is left to send.
+			if b.unexpected[t.key()].first() == nil {
+				b.complete(t, b.neverSent(t))
+			}
+		}
 	}
 }
 
@@ -82,7 +93,7 @@ func (b *Box) drain(l *inLink, budget int) bool {
 	if l.lent {
 		b.followLoan(l)
 	}
-	for gone := false; !l.ended && l.wanted+b.anySource > 0; {
+	for gone := false; !l.ended && (l.wanted > 0 || b.anySource.first() != nil); {
 		if budget <= 0 {
 			return false
 		}
@@ -104,6 +115,7 @@ func (b *Box) drain(l *inLink, budget int) bool {
 		default:
 			return true
 		}
+		b.rematch()
 	}
 	return true
 }
@@ -144,7 +156,7 @@ func (b *Box) open(l *inLink, record []byte) error {
 	case e.Kind == layout.Offered && e.Tag >= 0 && e.Count >= 0:
 		b.arrive(l, &e, nil)
 	case e.Kind == layout.Withdrawn:
-		b.withdraw(l, &e)
+		b.withdraw(l, e.ID)
 	case e.Kind == layout.Data && b.accept(l, e.ID) && len(data) <= l.filling.size()-l.filling.moved:
 		cpu.Fetch(l.filling.Data[l.filling.moved:], data)
 		b.filled(l, len(data))
@@ -177,6 +189,7 @@ func (b *Box) repay(l *inLink) {
 
 // release gives the room of the record that peek returned back to the sender.
 func (b *Box) release(l *inLink) {
+	l.silentSince = 0
 	l.ring.Release()
 	b.ring(l.peer)
 	b.moves++
@@ -202,7 +215,8 @@ func (t *transfer) size() int { return t.status.Count * t.Elem.Size() }
 func (b *Box) filled(l *inLink, n int) {
 	t := l.filling
 	l.streamed += n
-	if b.progress(t, n); t.moved == t.size() {
+	b.progress(t, n)
+	if t.moved == t.size() {
 		b.endFill(l)
 		b.finish(t, nil)
 	}
@@ -249,7 +263,7 @@ func (l *inLink) revoke(m *message) bool { return l.shared.Grant.CompareAndSwap(
 
 // endLink notes that nothing more will come from l.
 func (b *Box) endLink(l *inLink) {
-	l.ended = true
+	l.ended, l.lost = true, true
 	b.ended++
 	if m := l.claims.first(); l.lent && !l.revoke(m) {
 		b.accept(l, m.ID) // Its buffer is spoiled, so it cannot go on to another message.
@@ -258,27 +272,11 @@ func (b *Box) endLink(l *inLink) {
 		b.endFill(l)
 		b.finish(t, b.unfinished(l))
 	}
-	b.voidOffers(l)
-}
-
-// failHopeless ends the receives that no message can ever come for.
-func (b *Box) failHopeless() {
-	self := b.g.Rank
-	alone := b.ended == b.g.Size-1 && (b.out == nil || b.out[self] == nil || !b.out[self].active)
-	some := alone && b.anySource > 0
-	for l := range b.listening.all() {
-		some = some || l.ended
+	for _, m := range l.offers {
+		b.unlist(m, 2)
+		m.void = true
 	}
-	if !some {
-		return
-	}
-	for c := range b.calls.all() {
-		t := &c.recv
-		silent := t.Peer == Any && alone || t.Peer != Any && b.linkFrom(t.Peer).ended
-		if t.pending && silent && !t.filling() && b.unexpected[t.key()].first() == nil {
-			b.complete(t, b.neverSent(t))
-		}
-	}
+	b.retries = slices.AppendSeq(b.retries, maps.Keys(b.posted))
 }
 
 func (t *transfer) filling() bool { return t.from != nil && t.from.filling == t }
@@ -298,7 +296,6 @@ func (b *Box) cancelRecv(t *transfer) (clean bool) {
 	}
 	if m != nil {
 		b.unclaim(m)
-		b.stale = true
 	}
 	t.pending = false
 	return clean

@@ -14,8 +14,8 @@ import (
 const messageCost = 128
 
 type sender struct {
-	out    []*outLink // by member; nil until used
-	active list[outLink]
+	out    []*outLink    // by member; nil until used
+	active list[outLink] // those that may have sends pending
 }
 
 // A chain is one end's place in a link's ranges.
@@ -42,9 +42,8 @@ func (b *Box) extend(c *chain, off int64) ([]byte, error) {
 
 type outLink struct {
 	chain
-	ring   *ring.Writer
-	active bool // it may have sends pending
-	node   node[outLink]
+	ring *ring.Writer
+	node node[outLink]
 
 	queued    list[transfer] // not yet in the ring, in the order they were submitted
 	offered   map[uint64]*transfer
@@ -59,15 +58,11 @@ type outLink struct {
 
 func (b *Box) submitSend(t *transfer) {
 	l := b.linkTo(t.Peer)
-	switch {
-	case b.g.Gone(l.peer):
-		b.finish(t, b.g.Loss(l.peer))
-	case l.queued.first() != nil || !b.announce(l, t):
-		l.queued.push(&t.node, t)
+	l.queued.push(&t.node, t)
+	if !l.node.listed() {
+		b.active.push(&l.node, l)
 	}
-	if t.pending {
-		b.activate(l)
-	}
+	b.flush(l)
 }
 
 func (b *Box) linkTo(peer int) *outLink {
@@ -80,13 +75,6 @@ func (b *Box) linkTo(peer int) *outLink {
 		b.out[peer] = &outLink{chain: chain{peer: peer, next: &g.LinksTo(peer)[g.Rank]}, offered: map[uint64]*transfer{}}
 	}
 	return b.out[peer]
-}
-
-func (b *Box) activate(l *outLink) {
-	if !l.active {
-		l.active = true
-		b.active.push(&l.node, l)
-	}
 }
 
 // grow moves l on to a new and larger ring.
@@ -108,16 +96,21 @@ func (b *Box) grow(l *outLink) error {
 
 func (b *Box) advanceSends() {
 	for l := range b.active.all() {
-		if b.g.Gone(l.peer) {
-			b.failSends(l)
-		}
-		for t := l.queued.first(); t != nil && b.announce(l, t); t = l.queued.first() {
-			l.queued.remove(&t.node)
-		}
+		b.flush(l)
 		b.stream(l)
-		if l.active = l.queued.first() != nil || len(l.offered) > 0 || l.streaming != nil; !l.active {
+		if l.queued.first() == nil && len(l.offered) == 0 && l.streaming == nil {
 			b.active.remove(&l.node)
 		}
+	}
+}
+
+// flush announces as many of l's queued sends as there is room for.
+func (b *Box) flush(l *outLink) {
+	if b.g.Gone(l.peer) {
+		b.failSends(l)
+	}
+	for t := l.queued.first(); t != nil && b.announce(l, t); t = l.queued.first() {
+		l.queued.remove(&t.node)
 	}
 }
 
@@ -132,8 +125,7 @@ func (b *Box) failSends(l *outLink) {
 	if l.streaming != nil {
 		b.finish(l.streaming, lost)
 	}
-	l.queued, l.streaming = list[transfer]{}, nil
-	clear(l.offered)
+	l.queued, l.offered, l.streaming = list[transfer]{}, nil, nil
 }
 
 // announce puts t's envelope in the ring, which it grows if need be. It reports false if t
@@ -164,7 +156,8 @@ func (b *Box) putEnvelope(l *outLink, t *transfer) bool {
 	case len(t.Data) <= t.chunk && b.hasCredit(l, len(t.Data)):
 		return b.putEager(l, &t.Request)
 	}
-	if e.ID = l.lastID + 1; !l.holds(len(t.nextChunk())) || !b.put(l, &e, nil) {
+	e.ID = l.lastID + 1
+	if !l.holds(len(t.nextChunk())) || !b.put(l, &e, nil) {
 		return false
 	}
 	l.lastID, t.id, l.offered[e.ID] = e.ID, e.ID, t

@@ -1,41 +1,67 @@
 package mail
 
 import (
-	"cmp"
 	"context"
 	"runtime"
-	"sync/atomic"
 	"time"
 
 	"github.com/huddle/huddle/internal/core/failpoint"
 	"github.com/huddle/huddle/internal/core/group"
+	"github.com/huddle/huddle/internal/machine/stopwatch"
 )
 
-// A goroutine whose call has to wait first polls the box itself, until nothing has
-// moved for a while or a later call takes over the polling. Then it parks. One parked
-// goroutine, the watcher, serves them all: it polls when no other call does, and when
-// nothing moves it sleeps on the member's bell. The rest stay in the Go scheduler, so
-// that thousands of them do not take a thread each.
+// Of the goroutines that wait in a Box, at most one is the driver, which advances every call.
+// The others stay in the Go scheduler, so that thousands of them do not take a thread each.
 //
-// While other calls poll, the watcher stands by in the Go scheduler too, since an armed
-// bell costs every sender a system call. The last of those calls wakes it. Once that has
-// gone on for a standby with nothing happening to a parked call, they are spared the
-// waking as well, and the watcher looks in once a standby.
+//	         news                      other calls keep coming
+//	asleep ───────→ polling ─────────────────────────────────→ standingBy
+//	       ←───────  ↑   │                                         │
+//	       no news   │   │ a later call begins to wait             │ those calls pause, or a
+//	                 │   ↓ (also when asleep)                      │ waiting one gets on
+//	    no driver    └─ parked ←───────────────────────────────────┘
+//
+// The latest call drives, since it is the likeliest to have a caller who needs it soon. When
+// the driver's wait ends, the latest of the rest takes over. In a run of short calls beside a
+// receive that waits long, that would wake a goroutine after each. So such a receive stands
+// by: nobody wakes it, and it looks in on its own.
+type state uint8
 
 const (
-	standby = time.Millisecond
-	// A poll that keeps moving data looks at its context and the clock this often.
-	roundsPerLook = 8
+	parked     state = iota // in the Go scheduler, until it is woken
+	polling                 // the driver, spinning and then yielding
+	asleep                  // the driver, on the member's bell
+	standingBy              // in the Go scheduler, for a standbyTick at a time
+)
+
+const (
+	standbyTick = time.Millisecond
+	// Calls that come closer together than this would notice the cost of a change of driver.
+	busyGap = 100 * time.Microsecond
+	// A driver that keeps moving data looks at its context and the clock once in this many rounds.
+	roundsPerCheck = 8
 )
 
 type waiters struct {
-	turns   uint64       // counts the calls that have had to wait
-	polling int          // counts the calls that have not parked
-	served  atomic.Int64 // counts what has happened to parked calls
-	woken   bool         // one has ended, and no poller has made way for it yet
-	parked  list[Call]
-	watcher *Call
-	relieve bool // it wants to be woken when no call polls
+	waiting list[Call]
+	driver  *Call
+	served  int  // counts what has happened to calls other than the latest
+	woken   bool // a call has been woken, and the driver has not yet let it run
+}
+
+// A wait is one goroutine's wait for a call. Its methods are called with the mutex held.
+type wait struct {
+	*Box
+	ctx     context.Context
+	call    *Call
+	timeout group.Patience
+	timing  bool // timeout has been started
+	expired error
+	stop    bool // at the last look, the wait had ended or another call was driving
+	idleness
+
+	// When review last ran, and the box's counts then.
+	reviewed              time.Duration
+	callsThen, servedThen int
 }
 
 // Wait waits for c, and returns the status of its receive. Afterwards nothing
@@ -48,12 +74,9 @@ func (b *Box) Wait(ctx context.Context, c *Call, report *Report) (Status, error)
 
 func (b *Box) wait(ctx context.Context, c *Call, report *Report) (Status, error) {
 	w := wait{Box: b, ctx: ctx, call: c}
-	w.settle()
+	w.run()
 	*report = w.charge()
-	status, err := c.recv.status, c.recv.err
-	if err == nil {
-		err = c.send.err
-	}
+	status, err := c.recv.status, c.failure()
 	if c.pending() {
 		return status, w.giveUp(err)
 	}
@@ -61,95 +84,66 @@ func (b *Box) wait(ctx context.Context, c *Call, report *Report) (Status, error)
 	return status, b.explain(ctx, err)
 }
 
-// A wait is one goroutine's wait for a call.
-type wait struct {
-	*Box
-	ctx      context.Context
-	call     *Call
-	patience group.Patience
-	started  bool // patience has been
-	expired  error
-	idleness
-
-	finished  bool   // the call is settled, or the group closed or broken
-	displaced bool   // another call has taken over the polling
-	mark      uint64 // the box's count of calls when the watcher last began to look
-}
-
-// settle is the one place where a message call waits. It returns when the call is
-// settled, the wait has expired or the group is closed or broken. It is called with
-// the mutex held, and lets go of it meanwhile.
-func (w *wait) settle() {
-	for !w.settled(w.call) && w.expired == nil && !w.g.Disturbed() {
-		w.mu.Unlock()
-		if w.poll(); !w.finished && w.expired == nil {
-			w.park()
-		}
-		w.mu.Lock()
-	}
-}
-
-// settled reports whether c is done, or one half has failed and the other is not under way.
-func (b *Box) settled(c *Call) bool {
-	return !c.pending() || (c.send.err != nil || c.recv.err != nil) && !b.sending(&c.send) && !c.recv.receiving()
-}
-
-// step advances the box once, and reports whether there is news.
-func (w *wait) step() bool {
+// run is the one place where a message call waits, until the wait has ended or expired.
+func (w *wait) run() {
 	c := w.call
-	w.mu.Lock()
-	before := w.moves
-	if c.pending() {
-		w.advance(w.plan.Eager)
+	if w.ended() {
+		return
 	}
-	moved, woken := w.moves != before, w.woken
-	w.finished, w.woken = w.settled(c) || w.g.Disturbed(), false
-	w.noteLook(moved || w.finished)
-	if w.displaced = c.turn != w.turns; c.parked {
-		w.displaced = w.polling > 0 || w.mark != w.submitted
+	w.waiting.push(&c.waiting, c)
+	if w.driver == nil || w.driver.number < c.number {
+		w.handTo(c)
+		w.poll()
 	}
-	w.mu.Unlock()
-	if woken && !w.finished {
-		runtime.Gosched() // The woken goroutine is queued behind this one.
-	}
-	return moved || w.finished
-}
-
-// poll steps until the wait is over or displaced, or nothing has moved for a while.
-func (w *wait) poll() {
-	news := func() bool { return w.step() || w.displaced }
-	for round := 0; w.call.waiter.Poll(news) && !w.finished && !w.displaced; round++ {
-		if round%roundsPerLook == 0 && w.over() {
-			return
+	for !w.ended() && w.inTime() {
+		w.review()
+		switch c.state {
+		case polling:
+			w.poll()
+		case asleep:
+			w.sleep()
+		case parked:
+			w.park(w.timeout.Left())
+		case standingBy:
+			w.park(standbyTick)
+			w.g.Probe()
+			w.advance(w.plan.Eager)
 		}
 	}
+	w.waiting.remove(&c.waiting)
+	w.resign(c, parked)
 }
 
-// over reports whether to stop waiting.
-func (w *wait) over() bool {
-	if w.finished {
-		return true
-	}
-	failpoint.Hit(w.ctx, failpoint.InMessage)
-	if !w.started {
-		w.patience, w.started = w.g.NewMessagePatience(w.ctx), true
-	}
-	w.mu.Lock()
-	w.finished = w.settled(w.call) || w.g.Disturbed()
-	w.patience.Note(w.headway(w.call))
+// ended reports whether the call is done, or one half has failed and the other is not under
+// way, or the group is closed or broken.
+func (w *wait) ended() bool {
+	c := w.call
+	return !c.pending() || c.failure() != nil && !w.sending(&c.send) && !c.recv.receiving() || w.g.Disturbed()
+}
+
+// inTime reports whether the wait may go on. It lets go of the mutex, since a context may run
+// the program's code.
+func (w *wait) inTime() bool {
+	progress := w.progressOf(w.call)
 	w.mu.Unlock()
-	w.expired = w.patience.Expired()
-	return w.finished || w.expired != nil
+	failpoint.Hit(w.ctx, failpoint.InMessage)
+	if !w.timing {
+		w.timeout, w.timing = w.g.NewMessagePatience(w.ctx), true
+	}
+	w.timeout.Note(progress)
+	w.expired = w.timeout.Expired()
+	w.mu.Lock()
+	return w.expired == nil && !w.ended()
 }
 
-// headway returns a number that changes when c's data moves, or a queue that c may
+// progressOf returns a number that changes when c's data moves, or a queue that c may
 // be in does. A sender cannot see the receiver's queue, so every long message on the
 // link counts for it; short ones only overtake it, and do not.
-func (b *Box) headway(c *Call) (mark int) {
+func (b *Box) progressOf(c *Call) (mark int) {
 	if t := &c.send; t.pending {
-		l := b.out[t.Peer]
-		if mark = l.streamed; t.id == 0 {
-			mark += l.announced
+		mark = b.out[t.Peer].streamed
+		if t.id == 0 {
+			mark += b.out[t.Peer].announced
 		}
 	}
 	if l := c.recv.from; l != nil {
@@ -158,138 +152,124 @@ func (b *Box) headway(c *Call) (mark int) {
 	return mark
 }
 
-// park waits, as the watcher when there is none, until the wait is over.
-func (w *wait) park() {
-	c := w.call
-	w.mu.Lock()
-	w.retire(c)
-	w.beginIdle()
-	c.parked = true
-	w.parked.push(&c.parking, c)
-	w.served.Add(1)
-	w.rouse(w.watcher) // This call may have work left that no peer will ring for.
-	w.mu.Unlock()
-
-	for !w.over() {
-		w.mu.Lock()
-		w.watcher = cmp.Or(w.watcher, c)
-		watching := w.watcher == c
-		w.mu.Unlock()
-		if watching {
-			w.watch()
-			break
-		}
-		w.pause(w.patience.Left())
+// handTo makes c the driver, and parks the one before.
+func (b *Box) handTo(c *Call) {
+	if old := b.driver; old != nil {
+		b.wake(old)
+		old.state = parked
 	}
+	b.driver, c.state = c, polling
+}
 
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.parked.remove(&c.parking)
-	if w.watcher == c || w.watcher == nil {
-		w.watcher, w.relieve = nil, false
-		w.rouse(w.parked.first()) // So all of them learn when the group is closed or broken.
+// resign gives c a state in which it does not drive. If that leaves no driver, the latest
+// waiting call becomes it, unless that one is standing by.
+func (b *Box) resign(c *Call, s state) {
+	c.state = s
+	if b.driver == c {
+		b.driver = nil
+	}
+	if next := b.waiting.last(); b.driver == nil && next != nil && next.state != standingBy {
+		b.wake(next)
+		b.handTo(next)
 	}
 }
 
-// retire notes that c will not poll on its own account again.
-func (b *Box) retire(c *Call) {
-	if c.parked {
+// review decides, once in a standbyTick, whether the call stands by.
+func (w *wait) review() {
+	c, passed := w.call, stopwatch.Now()-w.reviewed
+	if c.state == parked || passed < standbyTick {
 		return
 	}
-	if b.polling--; b.relieve && b.polling == 0 {
-		b.relieve = false
-		b.rouse(b.watcher)
+	busy := time.Duration(w.submitted-w.callsThen)*busyGap > passed && w.served == w.servedThen
+	if busy && c == w.driver {
+		w.served++ // Any other that is standing by can now stop.
+		w.resign(c, standingBy)
+	} else if !busy && c != w.driver {
+		w.resign(c, parked)
 	}
+	w.reviewed, w.callsThen, w.servedThen = w.reviewed+passed, w.submitted, w.served
 }
 
-// rouse wakes a parked call, unless c is nil.
-func (b *Box) rouse(c *Call) {
-	if c == nil {
-		return
-	}
-	if c.signal(); c == b.watcher {
+// wake makes c's goroutine look again, in whichever way it is waiting.
+func (b *Box) wake(c *Call) {
+	if c.state == asleep {
 		b.ring(b.g.Rank)
+	} else if c.state != polling {
+		c.signal()
 	}
 }
 
 func (c *Call) signal() {
 	select {
-	case c.wake <- struct{}{}:
+	case c.wakeup <- struct{}{}:
 	default:
 	}
 }
 
-// pause waits in the Go scheduler for at most d.
-func (w *wait) pause(d time.Duration) {
+// look advances the box once, if the call is still the driver. It reports whether there is
+// news: something has moved, or the call must stop. Unlike the other methods, it takes the mutex.
+func (w *wait) look() bool {
+	w.mu.Lock()
+	before, woken := w.moves, false
+	if w.call == w.driver && w.call.pending() {
+		w.advance(w.plan.Eager)
+		woken, w.woken = w.woken, false
+	}
+	moved := w.moves != before
+	w.stop = w.call != w.driver || w.ended()
+	w.noteLook(moved)
+	w.mu.Unlock()
+	if woken && !w.stop {
+		runtime.Gosched() // The woken goroutine is queued behind this one.
+	}
+	return moved || w.stop
+}
+
+// poll drives for a few rounds, each of which lasts until something moves. If nothing does
+// for a while, the driver falls asleep.
+func (w *wait) poll() {
+	w.mu.Unlock()
+	news := w.call.waiter.Poll(w.look)
+	for round := 1; round < roundsPerCheck && news && !w.stop; round++ {
+		news = w.call.waiter.Poll(w.look)
+	}
+	w.mu.Lock()
+	if !news && w.call == w.driver {
+		w.call.state = asleep
+	}
+}
+
+// sleep sleeps once on the bell, and meanwhile shows huddle inspect what for. With news,
+// the driver polls again.
+func (w *wait) sleep() {
+	c, t, trace := w.call, w.call.awaited(), &w.g.Me.Trace
+	trace.Waiting, trace.Peer, trace.Tag = uint32(t.Kind), int32(t.Peer), int32(t.Tag)
+	w.beginIdle()
+	w.mu.Unlock()
+	w.g.Probe()
+	news := !c.waiter.Sleep(w.ctx, &w.g.Me.Mail, w.timeout.Nap(), w.look) || w.look()
+	w.mu.Lock()
+	if news && c == w.driver {
+		c.state = polling
+	}
+	if c == w.driver || w.driver == nil || w.driver.state != asleep {
+		trace.Waiting = 0
+	}
+}
+
+// park waits in the Go scheduler for at most d.
+func (w *wait) park(d time.Duration) {
 	c := w.call
+	w.beginIdle()
+	w.mu.Unlock()
+	defer w.mu.Lock()
 	if c.timer == nil {
 		c.timer = time.AfterFunc(d, c.signal)
-	} else {
-		c.timer.Reset(d)
 	}
+	c.timer.Reset(d)
+	defer c.timer.Stop()
 	select {
-	case <-c.wake:
+	case <-c.wakeup:
 	case <-w.ctx.Done():
 	}
-	c.timer.Stop()
-}
-
-// watch serves the parked calls until this one's wait is over.
-func (w *wait) watch() {
-	needed, served := time.Now(), w.served.Load() // when the watcher was last of use
-	for !w.over() {
-		w.g.Probe()
-		w.mu.Lock()
-		if now := w.served.Load(); now != served {
-			needed, served = time.Now(), now
-		}
-		needless := time.Since(needed) > standby
-		relieve := w.displaced && w.polling > 0 && !needless
-		w.mark, w.relieve = w.submitted, relieve
-		w.mu.Unlock()
-
-		switch {
-		case !w.displaced:
-			news := w.sleep()
-			if needed = time.Now(); !news {
-				continue
-			}
-		case needless:
-			w.standBy(served)
-		case relieve:
-			w.pause(standby)
-		}
-		w.mu.Lock()
-		w.mark = w.submitted
-		w.mu.Unlock()
-		w.poll()
-	}
-}
-
-// standBy waits, for at most a nap, while other calls keep coming and nothing happens to a
-// parked one. It never queues for the mutex, which would slow those calls down.
-func (w *wait) standBy(served int64) {
-	for end, busy := time.Now().Add(w.patience.Nap()), true; busy && time.Now().Before(end); {
-		if w.pause(standby); w.mu.TryLock() {
-			w.advance(w.plan.Eager)
-			busy, w.mark = w.polling > 0 || w.mark != w.submitted, w.submitted
-			w.mu.Unlock()
-		}
-		busy = busy && w.served.Load() == served && w.ctx.Err() == nil
-	}
-}
-
-// sleep sleeps once on the bell, and meanwhile shows huddle inspect what for. It
-// reports whether there is news.
-func (w *wait) sleep() (news bool) {
-	w.mu.Lock()
-	t, trace := &w.call.recv, &w.g.Me.Trace
-	if !t.pending {
-		t = &w.call.send
-	}
-	trace.Waiting, trace.Peer, trace.Tag = uint32(t.Kind), int32(t.Peer), int32(t.Tag)
-	w.mu.Unlock()
-	slept := w.call.waiter.Sleep(w.ctx, &w.g.Me.Mail, w.patience.Nap(), w.step)
-	trace.Waiting = 0
-	return !slept || w.step()
 }

@@ -27,11 +27,12 @@ type idleness struct {
 	shown  bool          // to huddle top
 }
 
-// noteLook follows a look at the box, with the mutex still held.
-func (w *wait) noteLook(news bool) {
-	if news {
+// noteLook follows a look at the box.
+func (w *wait) noteLook(moved bool) {
+	w.looks++
+	if moved {
 		w.endIdle()
-	} else if w.looks++; w.looks >= firstLooks || w.g.Plan.Crowd > 1 {
+	} else if w.looks >= firstLooks || w.g.Plan.Crowd > 1 {
 		w.beginIdle()
 	}
 }
@@ -46,18 +47,18 @@ func (w *wait) beginIdle() {
 	if w.since == 0 {
 		w.since = stopwatch.Now()
 	}
-	if w.peer = c.send.Peer; c.recv.pending {
-		w.peer = c.recv.Peer
-	}
+	w.peer = c.awaited().Peer
 	meter := &w.g.Me.Meter
-	if w.shown = w.shown || meter.MailSince.Load() == 0; w.shown {
+	w.shown = w.shown || meter.MailSince.Load() == 0
+	if w.shown {
 		meter.MailPeer.Store(int64(w.peer))
 		meter.MailSince.Store(int64(w.since - w.waited))
 	}
 }
 
 func (w *wait) endIdle() {
-	if w.looks = 0; w.since != 0 {
+	w.looks = 0
+	if w.since != 0 {
 		w.waited += stopwatch.Now() - w.since
 		w.since = 0
 	}
@@ -65,19 +66,22 @@ func (w *wait) endIdle() {
 
 // charge ends the timing. A wildcard has waited for the rank whose message it got, if any.
 func (w *wait) charge() Report {
-	if w.endIdle(); w.peer == Any && w.call.recv.succeeded() {
+	w.endIdle()
+	if w.peer == Any && w.call.recv.succeeded() {
 		w.peer = w.call.recv.status.Source
 	}
-	if w.waited > 0 && w.peer != Any {
+	if w.waited > 0 {
 		w.g.MailWaited.Add(int64(w.waited))
-		w.g.Charge(w.peer, w.waited)
+		if w.peer != Any {
+			w.g.Charge(w.peer, w.waited)
+		}
 	}
 	if w.shown {
 		w.g.Me.Meter.MailSince.Store(0)
 	}
 	c := w.call
 	r := Report{Waited: w.waited, Rendezvous: c.send.id != 0 || c.recv.id != 0}
-	if !c.pending() && c.send.err == nil && c.recv.err == nil {
+	if !c.pending() && c.failure() == nil {
 		w.count(&r, &c.send.Request, &c.recv.Request, c.recv.status)
 	}
 	return r

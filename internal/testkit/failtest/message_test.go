@@ -117,6 +117,38 @@ func TestReceiveBehindAStalledOfferBlamesItsSender(t *testing.T) {
 	})
 }
 
+// Rank 2's messages, short and long, go to the receives in order. Rank 0's waits for the last.
+func TestAStalledOfferHoldsUpNoSeriesOfWildcards(t *testing.T) {
+	onBoth(t, 3, func(t *testing.T, ctx context.Context, comms []*collective.Comm) {
+		sender := freeze(t, ctx, always, func(ctx context.Context) error { return collective.Send(ctx, comms[0], ones(1<<19), 1, 0) })
+		<-sender.stopped
+		got, works := make([]collective.Status, 4), make([]*collective.Work, 4)
+		for i := range works {
+			works[i] = collective.StartRecv(ctx, comms[1], make([]byte, 1<<19), collective.AnySource, 0, &got[i])
+		}
+		for i, n := range []int{1, 1 << 18, 3} {
+			must(t, collective.Send(ctx, comms[2], ones(n), 1, 0), works[i].Wait())
+		}
+		must(t, sender.thaw(), works[3].Wait())
+		must(t, counts(got, 1, 1<<18, 3, 1<<19), barrier(ctx, comms))
+	})
+}
+
+// If the offer is withdrawn, the wildcard must get the first of rank 2's messages.
+func TestANamedReceiveDoesNotOvertakeAWildcard(t *testing.T) {
+	onBoth(t, 3, func(t *testing.T, ctx context.Context, comms []*collective.Comm) {
+		sender := freeze(t, ctx, always, func(ctx context.Context) error { return collective.Send(ctx, comms[0], ones(1<<19), 1, 0) })
+		<-sender.stopped
+		got := make([]collective.Status, 2)
+		wildcard := collective.StartRecv(ctx, comms[1], make([]byte, 1<<19), collective.AnySource, 0, &got[0])
+		named := collective.StartRecv(ctx, comms[1], ones(2), 2, 0, &got[1])
+		must(t, collective.Send(ctx, comms[2], ones(1), 1, 0), collective.Send(ctx, comms[2], ones(2), 1, 0))
+		sender.cancel()
+		must(t, want(sender.thaw(), context.Canceled, []int{1}), collective.WaitAll(wildcard, named))
+		must(t, counts(got, 1, 2), barrier(ctx, comms))
+	})
+}
+
 // A halfSent is a long message from rank 0 to rank 1, whose sender is frozen part of
 // the way through.
 type halfSent struct {
