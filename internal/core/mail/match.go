@@ -5,7 +5,6 @@ import (
 	"maps"
 	"math/bits"
 	"slices"
-	"sync"
 
 	"github.com/huddle/huddle/internal/core/fault"
 	"github.com/huddle/huddle/internal/core/group"
@@ -32,6 +31,7 @@ type matcher struct {
 	anySource  list[transfer]  // the posted receives that name no source
 	wildcards  int             // counts the posted receives that have a wildcard
 	retries    []key
+	blanks     blanks
 }
 
 // A message is an unexpected one, or the offer of one.
@@ -148,7 +148,7 @@ func (b *Box) arrive(l *inLink, e *layout.Envelope, data []byte) {
 		b.deliver(t, l, e, data)
 		return
 	}
-	m := blank(len(data))
+	m := b.blanks.get(len(data))
 	*m = message{Envelope: *e, link: l, data: m.data[:len(data)]}
 	cpu.Fetch(m.data, data)
 	for i, k := range keys(l.peer, e.Tag) {
@@ -270,8 +270,7 @@ func (b *Box) unlist(m *message, from int) {
 
 func (b *Box) discard(m *message) {
 	b.unlist(m, 0)
-	*m = message{data: m.data}
-	blanks[roomClass(cap(m.data))].Put(m)
+	b.blanks.put(m, b.plan.Credit)
 }
 
 // withdrawing reports whether a withdrawal is on its way. It may be that of any of l's offers.
@@ -291,14 +290,31 @@ func (b *Box) withdraw(l *inLink, id uint64) {
 
 // blanks keeps messages for reuse, so that a steady exchange allocates nothing
 // whatever its mix of lengths. Each has room for a power of two.
-var blanks [24]sync.Pool
+type blanks struct {
+	byRoom [24]list[message]
+	cost   int
+}
 
 func roomClass(n int) int { return bits.Len(uint(max(n, 16) - 1)) }
 
-// blank returns a message with room for n bytes.
-func blank(n int) *message {
-	if m, ok := blanks[roomClass(n)].Get().(*message); ok {
-		return m
+// get returns a message with room for n bytes.
+func (p *blanks) get(n int) *message {
+	class := roomClass(n)
+	m := p.byRoom[class].last()
+	if m == nil {
+		return &message{data: make([]byte, 0, 1<<class)}
 	}
-	return &message{data: make([]byte, 0, 1<<roomClass(n))}
+	p.byRoom[class].remove(&m.nodes[0])
+	p.cost -= cap(m.data) + messageCost
+	return m
+}
+
+// put keeps m. Past limit bytes it drops all the others, so that lengths no longer
+// in use do not hold the space for good.
+func (p *blanks) put(m *message, limit int) {
+	if p.cost+cap(m.data)+messageCost > limit {
+		*p = blanks{}
+	}
+	p.byRoom[roomClass(cap(m.data))].push(&m.nodes[0], m)
+	p.cost += cap(m.data) + messageCost
 }
