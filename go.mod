@@ -13,3 +13,5 @@ require (
 	gonum.org/v1/gonum v0.18.0
 	pgregory.net/rapid v1.3.0
 )
+
+require github.com/google/btree v1.1.3

@@ -10,7 +10,7 @@ import (
 	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/collective/tensor"
 	"github.com/huddle/huddle/internal/core/fault"
-	"github.com/huddle/huddle/internal/engine"
+	"github.com/huddle/huddle/internal/machine/region"
 	"github.com/huddle/huddle/internal/multihost"
 	"github.com/huddle/huddle/mpi/internal/libmpi"
 )
@@ -62,7 +62,7 @@ func (b *backend) interrupted(ctx context.Context, op string, err error) error {
 
 func (b *backend) Send(ctx context.Context, src tensor.Tensor, to, tag int) error {
 	const op = "send"
-	defer engine.HoldOnly(src.Data).Release()
+	defer region.Hold(src.Data).Release()
 	if f := b.enterMessage(src, to, tag, false); f != nil {
 		return multihost.Error(op, f)
 	}
@@ -134,7 +134,7 @@ func (b *backend) sendData(ctx context.Context, data []byte, to int, dataTag int
 
 func (b *backend) Recv(ctx context.Context, dst tensor.Tensor, from, tag int) (status tensor.Status, err error) {
 	const op = "recv"
-	defer engine.HoldOnly(dst.Data).Release()
+	defer region.Hold(dst.Data).Release()
 	if f := b.enterMessage(dst, from, tag, true); f != nil {
 		return status, multihost.Error(op, f)
 	}

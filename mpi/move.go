@@ -5,8 +5,8 @@ import (
 	"fmt"
 
 	"github.com/huddle/huddle/collective/tensor"
-	"github.com/huddle/huddle/internal/engine"
 	"github.com/huddle/huddle/internal/machine/buffer"
+	"github.com/huddle/huddle/internal/machine/region"
 	"github.com/huddle/huddle/internal/multihost"
 	"github.com/huddle/huddle/mpi/internal/libmpi"
 )
@@ -15,7 +15,7 @@ import (
 var window = libmpi.Window
 
 func (b *backend) Do(ctx context.Context, c tensor.Call) error {
-	defer engine.HoldAll().Release()
+	defer region.HoldAll().Release()
 	body, claim := collectives[c.Kind], multihost.Of(c, b.Rank(), b.Size())
 	if body == nil && !claim.Culprit {
 		c.Invalid = fmt.Errorf("this version of module mpi does not know %v; upgrade it", c.Kind)

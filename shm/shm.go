@@ -20,6 +20,7 @@ import (
 	"github.com/edsrzf/mmap-go"
 
 	"github.com/huddle/huddle/internal/machine/host"
+	"github.com/huddle/huddle/internal/machine/region"
 )
 
 // First is the offset that the first [Memory.Carve] returns, so processes can find
@@ -57,6 +58,7 @@ type counters struct {
 	// pending is the bytes of the pieces being reserved, which may not show in the
 	// free memory yet. A process that dies leaves one counted, which is safe.
 	pending atomic.Int64
+	space   atomic.Uint64 // the file's region.Space, which the first Open sets
 }
 
 // Create makes an empty Memory that only this user can open. The name is a
@@ -93,6 +95,7 @@ func Open(f *os.File) (*Memory, error) {
 	}
 	// Sound because head is page-aligned and stays mapped until Close.
 	m.shared = (*counters)(unsafe.Pointer(&m.head[0]))
+	m.shared.space.CompareAndSwap(0, uint64(region.NewSpace()))
 	return m, nil
 }
 
@@ -185,6 +188,7 @@ func (m *Memory) Map(r Range) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("shm: map: %w", err)
 	}
+	(&region.Region{Mem: b, File: region.Space(m.shared.space.Load()), Off: r.Off, Shared: true}).Add()
 	return b, nil
 }
 
@@ -209,6 +213,7 @@ func (m *Memory) mapRange(r Range) (mmap.MMap, error) {
 // Unmap ends a mapping. It takes the slice that [Memory.Map] returned, once: the
 // next mapping may get the same addresses.
 func Unmap(b []byte) error {
+	region.Find(b).Remove()
 	if err := (*mmap.MMap)(&b).Unmap(); err != nil {
 		return fmt.Errorf("shm: unmap: %w", err)
 	}

@@ -3,7 +3,7 @@ package tensor
 import (
 	"context"
 
-	"github.com/huddle/huddle/internal/engine"
+	"github.com/huddle/huddle/internal/machine/region"
 	ops "github.com/huddle/huddle/internal/op"
 	"github.com/huddle/huddle/internal/queue"
 )
@@ -147,7 +147,7 @@ func (g *Group) Close() error {
 
 // inTurn runs calls, which are collectives on the backend, as the group's next.
 func (g *Group) inTurn(ctx context.Context, op string, calls func() error) error {
-	defer engine.HoldAll().Release()
+	defer region.HoldAll().Release()
 	if !g.queue.TryTake() {
 		if err := g.queue.Take(ctx, g.owner, op); err != nil {
 			return err

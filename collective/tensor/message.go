@@ -7,8 +7,8 @@ import (
 
 	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/internal/core/fault"
-	"github.com/huddle/huddle/internal/engine"
 	"github.com/huddle/huddle/internal/machine/buffer"
+	"github.com/huddle/huddle/internal/machine/region"
 )
 
 // A Group's message is one message of the backend's, so that senders and receivers
@@ -89,7 +89,7 @@ func (g *Group) recv(ctx context.Context, from, tag, guess int) (Named, Status, 
 // recvInto takes the message even if the call is invalid, so that its sender is
 // not left waiting.
 func (g *Group) recvInto(ctx context.Context, c Call) error {
-	defer engine.HoldOnly(c.Dst.Data).Release()
+	defer region.Hold(c.Dst.Data).Release()
 	got, status, err := g.recv(ctx, c.Peer, c.Tag, len(c.Dst.Data)+len(c.Label))
 	why := c.Invalid
 	if why == nil {

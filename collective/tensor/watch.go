@@ -114,11 +114,7 @@ func (w *watched) Fail(op string, err error) error {
 }
 
 func (w *watched) StartOn(ctx context.Context, q, lent *queue.Queue, f func(context.Context) error) *queue.Work {
-	hold := engine.HoldAll()
-	return q.Start(ctx, w, lent, f, func() {
-		hold.Release()
-		w.edges.Add(2) // Finishing is progress too.
-	})
+	return q.Start(ctx, w, lent, f, func() { w.edges.Add(2) }) // Finishing is progress too.
 }
 
 const (

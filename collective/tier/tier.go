@@ -61,7 +61,7 @@ import (
 	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/collective/tensor"
 	"github.com/huddle/huddle/internal/core/fault"
-	"github.com/huddle/huddle/internal/engine"
+	"github.com/huddle/huddle/internal/machine/region"
 	"github.com/huddle/huddle/internal/multihost"
 )
 
@@ -132,7 +132,7 @@ func (b *backend) Rank() int { return b.rank }
 func (b *backend) Size() int { return b.size }
 
 func (b *backend) Do(ctx context.Context, c tensor.Call) error {
-	defer engine.HoldAll().Release()
+	defer region.HoldAll().Release()
 	return b.call(ctx, multihost.Of(c, b.rank, b.size), func() error {
 		switch {
 		case c.Kind == tensor.Barrier: // The opening was one.

@@ -3,19 +3,22 @@ package engine
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sort"
 
 	"github.com/huddle/huddle/internal/core/layout"
 	"github.com/huddle/huddle/internal/machine/buffer"
+	"github.com/huddle/huddle/internal/machine/region"
 	"github.com/huddle/huddle/internal/op"
 )
 
-// Goroutine ranks can pass the same memory to one call, and so can processes that have a
-// window. If one rank's call writes it, the others' results would depend on timing. So each
-// rank that has such memory posts a footprint with the opening step. All read the same
-// footprints and have the same memo, so all take the same way through these checks:
+// Ranks can pass the same memory to one call: any slice if they share a process, and otherwise
+// a window or one of package shm's mappings. If one rank's call writes it, the others' results
+// would depend on timing. So each rank that has such memory posts a footprint with the opening
+// step, in the terms of Job.Place. All read the same footprints and have the same memo, so all
+// take the same way through these checks:
 //
 //  1. These very buffers have passed before.         nothing more
 //  2. A few ranks' plain slices are all apart.       nothing more
@@ -26,8 +29,19 @@ import (
 // ranks pass one slice to a Broadcast. No write then changes what another rank reads.
 type aliases struct {
 	apart op.Memo
-	own   []layout.Piece // in order of Lo
-	reach []uint64       // the highest Hi up to each of own
+	own   []piece // in order of Lo
+}
+
+// A piece is contiguous bytes of this rank's buffers.
+type piece struct {
+	layout.Piece
+	highest uint64 // the highest Hi in aliases.own, up to this piece
+	view    uint64 // Lo less the address, which differs between two mappings of the same bytes
+
+	// In one process's own memory, two writes race even if they agree. Goroutine ranks skip
+	// the bytes that are in place already, so they may share a dst that holds no others.
+	missing uint64 // the bytes that this rank would copy into such memory
+	rival   uint64 // 0, or 1 more than a peer whose dst overlaps
 }
 
 // fewRanks is the most for which looking at every pair is quicker than two steps.
@@ -35,32 +49,19 @@ const fewRanks = 32
 
 // expose fills in this rank's footprint, and returns OfferExposed if peers must look at it.
 func (e *run) expose(to *layout.Footprint) layout.Offer {
-	f := &e.flow
-	var dst, src layout.Extent
-	listed := uint64(1)
-	if !f.Listed {
-		dst, src, listed = e.extent(f.Dst.Flat()), e.extent(f.Src.Flat()), 0
+	f, j := &e.flow, e.g.Job
+	// Buffers are usually reused, and then the peers have this line in their caches.
+	if key := op.Mix(op.Mix(f.Dst.Hash(), region.Version()*layout.MaxRanks+uint64(f.Rank)), f.Src.Hash()); to.Key != key {
+		dst, src := f.Dst.Flat(), f.Src.Flat()
+		to.Key, to.Listed, to.Dst, to.Src = key, 0, j.Place(dst), j.Place(src)
+		if f.Listed || to.Dst.Overlaps(to.Src) && !buffer.Overlap(dst, src) {
+			to.Listed = 1
+		}
 	}
-	if f.Size == 1 || dst.Hi|src.Hi|listed == 0 {
+	if to.Dst.Hi|to.Src.Hi|to.Listed == 0 {
 		return 0
 	}
-	// Buffers are usually reused, and then the peers have this line in their caches.
-	if key := op.Mix(op.Mix(f.Dst.Hash(), uint64(f.Rank)), f.Src.Hash()); to.Key != key {
-		to.Key, to.Listed, to.Dst, to.Src = key, listed, dst, src
-	}
 	return layout.OfferExposed
-}
-
-// extent returns where b lies, or nothing if it is out of the peers' reach.
-func (e *run) extent(b []byte) layout.Extent {
-	lo, ok := int64(buffer.Address(b)), len(b) > 0
-	if ok && !e.g.Job.InProcess() {
-		lo, ok = e.g.Job.InWindow(b)
-	}
-	if !ok {
-		return layout.Extent{}
-	}
-	return layout.Extent{Lo: uint64(lo), Hi: uint64(lo) + uint64(len(b))}
 }
 
 // settleAliases follows an opening step in which the calls agree and a peer is exposed. If the
@@ -73,10 +74,10 @@ func (e *run) settleAliases(ctx context.Context, call *op.Call) (done bool, err 
 			key, exposed = key+slots[r].Footprint.Key, exposed+1
 		}
 	}
-	if exposed < 2 || e.aliases.apart.Has(key) {
+	if e.aliases.apart.Has(key) {
 		return false, nil
 	}
-	if len(slots) > fewRanks || !plainlyApart(slots) {
+	if exposed > fewRanks || !plainlyApart(slots) {
 		clash, shares, err := e.comparePieces(ctx)
 		switch {
 		case err != nil:
@@ -95,13 +96,17 @@ func (e *run) settleAliases(ctx context.Context, call *op.Call) (done bool, err 
 	return false, nil
 }
 
-// plainlyApart reports whether the footprints show that no dst overlaps a peer's buffer.
+// plainlyApart reports whether the footprints show that no dst overlaps another buffer.
 func plainlyApart(slots []layout.Slot) bool {
 	for r := range slots {
-		for peer := range slots[:r] {
-			a, b := slots[r].Footprint, slots[peer].Footprint
-			if slots[r].Offer&slots[peer].Offer&layout.OfferExposed != 0 &&
-				(a.Listed|b.Listed != 0 || a.Dst.Overlaps(b.Dst) || a.Dst.Overlaps(b.Src) || a.Src.Overlaps(b.Dst)) {
+		if slots[r].Offer&layout.OfferExposed == 0 {
+			continue
+		}
+		a := slots[r].Footprint
+		for peer := range slots[:r+1] {
+			b := slots[peer].Footprint
+			overlap := peer != r && (a.Dst.Overlaps(b.Dst) || a.Dst.Overlaps(b.Src) || a.Src.Overlaps(b.Dst))
+			if a.Listed != 0 || overlap && slots[peer].Offer&layout.OfferExposed != 0 {
 				return false
 			}
 		}
@@ -116,19 +121,29 @@ func (e *run) comparePieces(ctx context.Context) (clash, shares bool, err error)
 	g, a := e.g, &e.aliases
 	e.listPieces()
 	var found layout.Footprint
+	for i := range a.own {
+		a.compare(&a.own[i].Piece, g.Rank, &a.own[i], &found)
+	}
 	for left, steps := a.own, 1; ; steps++ {
 		to := g.NextSlot().Footprint
-		n := copy(to.Pieces[:], left)
+		n := min(len(to.Pieces), len(left))
+		for i := range n {
+			to.Pieces[i] = left[i].Piece
+		}
 		to.Clash, to.Shares, to.Count, left = found.Clash, found.Shares, uint64(n), left[n:]
+		for i := 0; n == 0 && to.Clash == 0 && i < len(a.own); i++ {
+			to.Clash = a.own[i].rival * min(a.own[i].missing, 1) // A later step may fill what is missing.
+		}
 		if err := e.step(ctx); err != nil {
 			return false, false, err
 		}
 		last := steps%2 == 0
+		clash, shares = false, false
 		for r, slot := range g.Posted() {
 			from := slot.Footprint
 			last, clash, shares = last && from.Count == 0, clash || from.Clash != 0, shares || from.Shares != 0
 			for i := 0; r != g.Rank && i < len(from.Pieces) && uint64(i) < from.Count; i++ {
-				a.compare(&from.Pieces[i], r, &found)
+				a.compare(&from.Pieces[i], r, nil, &found)
 			}
 		}
 		if last {
@@ -137,29 +152,47 @@ func (e *run) comparePieces(ctx context.Context) (clash, shares bool, err error)
 	}
 }
 
-// compare notes in found how a piece of that peer's overlaps this rank's.
-func (a *aliases) compare(s *layout.Piece, peer int, found *layout.Footprint) {
-	i := sort.Search(len(a.own), func(i int) bool { return a.reach[i] > s.Lo })
+// compare notes in found how a piece of that rank's overlaps this rank's. If it is one of this
+// rank's own, self is that piece.
+func (a *aliases) compare(s *layout.Piece, rank int, self *piece, found *layout.Footprint) {
+	i := sort.Search(len(a.own), func(i int) bool { return a.own[i].highest > s.Lo })
 	for ; i < len(a.own) && a.own[i].Lo < s.Hi && found.Clash == 0; i++ {
-		switch own := &a.own[i]; {
-		case own.Written|s.Written == 0 || !own.Overlaps(s.Extent):
-		case own.Result&s.Result != 0 && own.Origin == s.Origin:
-			found.Shares = 1
+		own := &a.own[i]
+		if own.Written|s.Written == 0 || !own.Overlaps(s.Extent) {
+			continue
+		}
+		same := own.Result&s.Result != 0 && own.Origin == s.Origin
+		if same && s.Written == 0 {
+			own.missing -= min(own.missing, min(own.Hi, s.Hi)-max(own.Lo, s.Lo))
+		}
+		switch {
+		case self != nil && self.view == own.view: // Flow.Check has passed these.
+		case self != nil || !same:
+			found.Clash = uint64(rank) + 1
+		case s.Written != 0:
+			found.Shares, own.rival = 1, uint64(rank)+1
 		default:
-			found.Clash = uint64(peer) + 1
+			found.Shares = 1
 		}
 	}
 }
 
-// listPieces sets own and reach.
+// listPieces sets own.
 func (e *run) listPieces() {
-	f, a := &e.flow, &e.aliases
+	f, a, j := &e.flow, &e.aliases, e.g.Job
 	// add takes a buffer that starts at that offset in the result, if result is 1.
 	add := func(b buffer.Buffer, at int, result, written uint32) {
 		for done := 0; done < b.Len(); {
 			run := b.Next(done)
-			if x := e.extent(run); x.Hi != 0 {
-				a.own = append(a.own, layout.Piece{Extent: x, Origin: x.Lo - uint64(at+done), Result: result, Written: written})
+			x := j.Place(run)
+			p := piece{Piece: layout.Piece{Extent: x, Origin: x.Lo - uint64(at+done), Result: result, Written: written}, view: x.Lo - uint64(buffer.Address(run))}
+			if _, shared := region.Place(run); !shared && !j.InProcess() {
+				p.Result = 0 // The staged path writes every byte.
+			} else if !shared && written != 0 && !f.Kind.Reduces() { // In a reduction each byte has one writer.
+				p.missing = uint64(len(run))
+			}
+			if x.Hi != 0 {
+				a.own = append(a.own, p)
 			}
 			done += len(run)
 		}
@@ -179,18 +212,18 @@ func (e *run) listPieces() {
 	default:
 		dstResult, srcResult = 1, 1
 	}
-	a.own, a.reach = a.own[:0], a.reach[:0]
+	a.own = a.own[:0]
 	if f.InPlace {
 		add(f.Dst, 0, 0, 1)
 	} else {
 		add(f.Dst, dstAt, dstResult, 1)
 		add(f.Src, srcAt, srcResult, 0)
 	}
-	slices.SortFunc(a.own, func(x, y layout.Piece) int { return cmp.Compare(x.Lo, y.Lo) })
-	var reach uint64
+	slices.SortFunc(a.own, func(x, y piece) int { return cmp.Compare(x.Lo, y.Lo) })
+	var highest uint64
 	for i := range a.own {
-		reach = max(reach, a.own[i].Hi)
-		a.reach = append(a.reach, reach)
+		highest = max(highest, a.own[i].Hi)
+		a.own[i].highest = highest
 	}
 }
 
@@ -203,6 +236,9 @@ func (e *run) refuseAliases(ctx context.Context, call *op.Call) error {
 	if clash := g.Posted()[g.Rank].Footprint.Clash; clash != 0 {
 		slot.Offer = layout.OfferInvalid
 		invalid = fmt.Errorf("a buffer overlaps one of rank %d's, and the call writes there; give each rank its own", clash-1)
+		if int(clash-1) == g.Rank {
+			invalid = errors.New("two buffers are different mappings of the same memory, and the call writes there")
+		}
 	}
 	if err := e.step(ctx); err != nil {
 		return err

@@ -35,7 +35,6 @@ type member struct {
 	starts atomic.Int64 // that have finished
 	stats  stats
 
-	background background
 	closeQueue func() // of the Comm that it began with
 }
 
@@ -60,7 +59,7 @@ func New(g *group.Group, export func(*Failure) error) *Comm {
 			go func() { c.queue.Close(); g.Leave() }()
 		}
 	})
-	g.AddUser((*rootComm)(c))
+	m.enlist()
 	return c
 }
 
@@ -101,6 +100,7 @@ func (c *Comm) Shrink(ctx context.Context) (*Comm, error) {
 	if err != nil {
 		return nil, c.Fail("shrink", err)
 	}
+	g.Job.Reclaim()
 	return New(g, c.export), nil
 }
 

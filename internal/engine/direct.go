@@ -30,6 +30,9 @@ func (e *run) runDirect(ctx context.Context, with op.Combiner, inPlace bool) err
 		return err
 	}
 	failpoint.Hit(ctx, failpoint.Midway)
+	if err := e.checkLenders(); err != nil {
+		return err
+	}
 	return e.step(ctx)
 }
 

@@ -17,12 +17,15 @@ package engine
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 
 	"github.com/huddle/huddle/internal/core/failpoint"
 	"github.com/huddle/huddle/internal/core/group"
 	"github.com/huddle/huddle/internal/core/layout"
 	"github.com/huddle/huddle/internal/machine/buffer"
+	"github.com/huddle/huddle/internal/machine/cpu"
 	"github.com/huddle/huddle/internal/machine/kernel"
+	"github.com/huddle/huddle/internal/machine/region"
 	"github.com/huddle/huddle/internal/op"
 )
 
@@ -33,7 +36,8 @@ type run struct {
 	flow     op.Flow
 	path     path
 	counters Counters
-	returned bool // do has reached its end, as opposed to unwinding in a panic
+	edges    atomic.Uint32 // counts the starts and ends of collectives, so is odd during one
+	returned bool          // do has reached its end, as opposed to unwinding in a panic
 
 	payloads [2][][]byte // of each member's slot, by parity
 	staging  staging
@@ -59,6 +63,7 @@ func (c *Comm) Do(ctx context.Context, call *op.Call) error { return c.do(ctx, c
 func (c *Comm) do(ctx context.Context, call *op.Call, then func() error) (err error) {
 	g, e := c.g, &c.run
 	if !c.queue.TryTake() {
+		defer region.HoldAll().Release()
 		if err := c.awaitTurn(ctx, call.Kind.String()); err != nil {
 			return err
 		}
@@ -99,6 +104,7 @@ func (c *Comm) do(ctx context.Context, call *op.Call, then func() error) (err er
 }
 
 func (e *run) begin() {
+	cpu.StoreRelease(&e.edges, e.edges.Load()+1)
 	e.g.Me.Trace.Begun++
 	e.returned, e.g.Sleeps, e.g.Waited = false, 0, 0
 	e.counters = Counters{}
@@ -130,7 +136,7 @@ func (e *run) inline(ctx context.Context, call *op.Call) error {
 		return err
 	}
 
-	slots, offers := g.Posted(), offer
+	slots, offers := g.Posted(), slot.Offer
 	alike := !f.Uneven // Anything but equal calls, all inline, is left to settle.
 	for r := range slots {
 		if h := slots[r].Header; r != f.Rank {
@@ -157,7 +163,7 @@ func (e *run) exchange(ctx context.Context, call *op.Call, slot *layout.Slot, of
 	if f.Kind == layout.AllToAllV && offer != layout.OfferInvalid {
 		e.postCounts(call, slot.Table)
 	}
-	if (g.Job.InProcess() || g.Job.HasWindows()) && offer != layout.OfferInvalid {
+	if g.Job.Exposed() && offer != layout.OfferInvalid {
 		offer |= e.expose(slot.Footprint)
 	}
 	slot.Fill(offer, &f.Call)
@@ -246,4 +252,5 @@ func (e *run) end() {
 	}
 	e.g.Me.Trace.Ended++
 	e.flow.Release()
+	cpu.StoreRelease(&e.edges, e.edges.Load()+1)
 }

@@ -2,166 +2,88 @@ package engine
 
 import (
 	"fmt"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
+	"weak"
 
 	"github.com/huddle/huddle/internal/core/fault"
-	"github.com/huddle/huddle/internal/core/group"
-	"github.com/huddle/huddle/internal/core/job"
 	"github.com/huddle/huddle/internal/machine/buffer"
 )
 
-// Free must not take memory from under a call, yet a small call has no time to say what it
-// uses. So Free refuses where it can see the buffers: those of messages, and of a collective
-// that is asleep. For all else it keeps the memory until the work that may use it has ended.
+// Free returns at once, and the memory goes back when the calls that had begun, and may be
+// using it, have ended. It outlasts three kinds of work, in this order, because each can begin
+// the next:
+//
+//  1. Tasks, such as a Start, whose buffers are unknown. They call region.HoldAll.
+//  2. The collective that each member of this process is in, unless that is asleep with other
+//     buffers. A small one has no time for a hold, so it only counts in run.edges.
+//  3. Messages, and others that know their buffer. They call region.Hold.
 
 // Free frees a slice that Alloc or AllocShared returned to this rank. It works after Close.
 func (c *Comm) Free(mem []byte) error {
-	refuse := func(why string) error {
+	switch r := c.g.Job.Retire(mem); {
+	case r == nil:
+		const why = "the slice is not one that Alloc or AllocShared returned to this rank, or it has been freed already"
 		return c.export(NewFailure("free", fmt.Errorf("%w: %s", fault.ErrInvalid, why)))
+	case c.g.Job.InProcess():
+		r.Free()
+	default:
+		r.AfterTasks(func() { afterCalls(mem, r.Release) })
 	}
-	j := c.g.Job
-	// Goroutine ranks have one slice for all their views of a window, so a call that uses it
-	// may well be a peer's.
-	if _, window := j.InWindow(mem); (!window || !j.InProcess()) && group.InUse(mem) {
-		return refuse("a call is still using the slice; wait for it first")
-	}
-	born, free := j.Retire(mem)
-	if free == nil {
-		return refuse("the slice is not one that Alloc or AllocShared returned to this rank, or it has been freed already")
-	}
-	if j.InProcess() { // The collector keeps heap memory.
-		free()
-		return nil
-	}
-	suspects := holdsOn(mem, born)
-	for u := range group.Users {
-		if root, ok := u.(*rootComm); ok {
-			suspects = root.addSuspects(suspects, mem, born)
-		}
-	}
-	if suspects = slices.DeleteFunc(suspects, suspect.cleared); len(suspects) == 0 {
-		free()
-		return nil
-	}
-	go func() {
-		for pause := 100 * time.Microsecond; len(suspects) > 0; pause = min(2*pause, time.Second) {
-			time.Sleep(pause)
-			suspects = slices.DeleteFunc(suspects, suspect.cleared)
-		}
-		free()
-	}()
 	return nil
 }
 
-// A suspect is work that may be using a freed slice. It reports whether it is now clear that
-// it will not.
-type suspect func() bool
+// members has those of every job, since a buffer from one can go into a call of another.
+var members sync.Map // of weak.Pointer[member]
 
-func (s suspect) cleared() bool { return s() }
-
-// background is a member's Starts that have not finished.
-type background struct {
-	mu     sync.Mutex
-	starts map[*Comm]start // by the Comm that is lent to each
+// enlist makes Free heed m's calls.
+func (m *member) enlist() {
+	members.Store(weak.Make(m), nil)
+	runtime.AddCleanup(m, func(p weak.Pointer[member]) { members.Delete(p) }, weak.Make(m))
 }
 
-type start struct {
-	on *Comm
-	at job.Moment
-}
-
-func (b *background) add(lent, on *Comm) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.starts == nil {
-		b.starts = map[*Comm]start{}
+// afterCalls calls then once no call that is now in progress can touch mem without a hold.
+func afterCalls(mem []byte, then func()) {
+	type call struct {
+		*member
+		began uint32
 	}
-	b.starts[lent] = start{on, job.Now()}
+	ended := func(c call) bool { return c.began%2 == 0 || c.edges.Load() != c.began || c.asleepWithout(mem) }
+	var calls []call
+	for p := range members.Range {
+		if m := p.(weak.Pointer[member]).Value(); m != nil {
+			m.box.Settle()
+			calls = append(calls, call{m, m.edges.Load()})
+		}
+	}
+	if calls = slices.DeleteFunc(calls, ended); len(calls) == 0 {
+		then()
+		return
+	}
+	go func() {
+		for pause := 100 * time.Microsecond; len(calls) > 0; pause = min(2*pause, time.Second) {
+			time.Sleep(pause)
+			calls = slices.DeleteFunc(calls, ended)
+		}
+		then()
+	}()
 }
 
-func (b *background) remove(lent *Comm) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	delete(b.starts, lent)
+// asleepWithout reports whether a collective is asleep, and has no buffer in mem.
+func (e *run) asleepWithout(mem []byte) (without bool) {
+	e.g.IfAsleep(func() { without = !overlaps(e.flow.Dst, mem) && !overlaps(e.flow.Src, mem) })
+	return without
 }
 
-func (b *background) has(lent *Comm) bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	_, ok := b.starts[lent]
-	return ok
-}
-
-// A rootComm is the Comm that a member began with. It answers Free for the lent ones too.
-type rootComm Comm
-
-// Uses reports whether a collective is asleep with a buffer in mem.
-func (r *rootComm) Uses(mem []byte) bool {
-	_, uses := r.asleepWith(mem)
-	return uses
-}
-
-func (e *run) asleepWith(mem []byte) (asleep, uses bool) {
-	asleep = e.g.IfAsleep(func() { uses = overlaps(&e.flow.Dst, mem) || overlaps(&e.flow.Src, mem) })
-	return asleep, uses
-}
-
-func overlaps(b *buffer.Buffer, mem []byte) bool {
+func overlaps(b buffer.Buffer, mem []byte) bool {
 	for done := 0; done < b.Len(); {
-		run := b.Run(done)
-		if done += len(run); buffer.Overlap(run, mem) {
+		run := b.Next(done)
+		if buffer.Overlap(run, mem) {
 			return true
 		}
+		done += len(run)
 	}
 	return false
-}
-
-// addSuspects adds the Starts that were made after mem was allocated, since their functions
-// may hold it, and every collective that has been called.
-func (r *rootComm) addSuspects(suspects []suspect, mem []byte, born job.Moment) []suspect {
-	b := &r.background
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	addCall := func(c *Comm) {
-		if c.queue.Taken() {
-			suspects = append(suspects, c.callInProgress(mem))
-		}
-	}
-	addCall((*Comm)(r))
-	for lent, s := range b.starts {
-		if s.at > born {
-			suspects = append(suspects, func() bool { return !b.has(lent) })
-		} else {
-			addCall(lent)
-		}
-	}
-	return suspects
-}
-
-// callInProgress is the collective that has c's turn. Until the Starts before it have
-// finished, what the member does says nothing about it. The caller holds background's mutex.
-func (c *Comm) callInProgress(mem []byte) suspect {
-	var earlier []*Comm
-	for lent, s := range c.background.starts {
-		if s.on == c {
-			earlier = append(earlier, lent)
-		}
-	}
-	succeeded := int64(-1) // the member's count of calls, once it is this one's turn
-	return func() bool {
-		if !c.queue.Taken() {
-			return true
-		}
-		if slices.ContainsFunc(earlier, c.background.has) {
-			return false
-		}
-		_, _, total := c.Stats()
-		if succeeded < 0 {
-			succeeded = total.Calls
-		}
-		asleep, uses := c.asleepWith(mem)
-		return total.Calls != succeeded || asleep && !uses
-	}
 }

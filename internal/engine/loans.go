@@ -114,6 +114,15 @@ func (e *run) giveBack() {
 	e.loans.borrowed = false
 }
 
+// checkLenders follows the last read of the peers' buffers. It fails if one has died, since a
+// Shrink of any group may then have freed its Allocs, which read as zeros.
+func (e *run) checkLenders() error {
+	if !e.g.Job.InProcess() && slices.ContainsFunc(e.g.Origins, e.g.Job.Gone) {
+		return e.g.Break(e.g.Loss(e.g.Lost()...))
+	}
+	return nil
+}
+
 // reclaim ends this rank's loan. After a failure, goroutine peers may still be using it.
 func (e *run) reclaim() {
 	g := e.g

@@ -53,7 +53,7 @@ func (e *run) open(ctx context.Context, call *op.Call, invalid error) error {
 // ranks have offered.
 func (e *run) settle(ctx context.Context, call *op.Call, own layout.Offer, invalid error) error {
 	f, slots := &e.flow, e.g.Posted()
-	all, some, same := own, own, true // what all ranks offer, what any does, and whether the calls are equal
+	all, some, same := own, slots[f.Rank].Offer, true // what all ranks offer, what any does, and whether the calls are equal
 	for r := range slots {
 		if h := slots[r].Header; r != f.Rank {
 			all, some, same = all&h.Offer, some|h.Offer, same && h.Call == f.Call

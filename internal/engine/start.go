@@ -14,13 +14,15 @@ import (
 // lent to it.
 func (c *Comm) Start(ctx context.Context, f func(context.Context, *Comm) error) *queue.Work {
 	lent := &Comm{member: c.member}
-	return c.start(ctx, &c.queue, &lent.queue, c, lent, func(ctx context.Context) error { return f(ctx, lent) })
+	return c.StartOn(ctx, &c.queue, &lent.queue, func(ctx context.Context) error { return f(ctx, lent) })
 }
 
-// StartOn is Start for a layer that keeps its calls in order with queues of its own. The
-// collectives on a Comm do not wait for it.
+// StartOn is Start on any queue, for a layer that keeps its calls in order with its own.
 func (c *Comm) StartOn(ctx context.Context, q, lent *queue.Queue, f func(context.Context) error) *queue.Work {
-	return c.start(ctx, q, lent, nil, &Comm{member: c.member}, f)
+	if err := c.Enter("start"); err != nil {
+		return queue.NewWork().Finish(err)
+	}
+	return q.Start(ctx, c, lent, f, c.leaveStart)
 }
 
 // Prepare is Start, except that its caller must call run, on any goroutine, unless that is nil.
@@ -29,27 +31,13 @@ func (c *Comm) Prepare(ctx context.Context, f func(context.Context, *Comm) error
 		return queue.NewWork().Finish(err), nil
 	}
 	lent := &Comm{member: c.member}
-	w, run, _ = c.queue.Prepare(ctx, c, &lent.queue, func(ctx context.Context) error { return f(ctx, lent) }, c.enlist(c, lent))
+	w, run, _ = c.queue.Prepare(ctx, c, &lent.queue, func(ctx context.Context) error { return f(ctx, lent) }, c.leaveStart)
 	return w, run
 }
 
-// start runs f on q.
-func (c *Comm) start(ctx context.Context, q, inner *queue.Queue, on, lent *Comm, f func(context.Context) error) *queue.Work {
-	if err := c.Enter("start"); err != nil {
-		return queue.NewWork().Finish(err)
-	}
-	return q.Start(ctx, c, inner, f, c.enlist(on, lent))
-}
-
-// enlist lets Free know a work as lent, and as started on a Comm if on is not nil. It returns
-// what the work must end with.
-func (c *Comm) enlist(on, lent *Comm) (leave func()) {
-	c.background.add(lent, on)
-	return func() {
-		c.background.remove(lent)
-		c.starts.Add(1)
-		c.g.Leave()
-	}
+func (c *Comm) leaveStart() {
+	c.starts.Add(1)
+	c.g.Leave()
 }
 
 // Refused reports whether err is that of a collective on this group which all ranks refused.

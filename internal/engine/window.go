@@ -50,7 +50,7 @@ func (e *run) shareWindow(ctx context.Context, n int) (mem []byte, err error) {
 	case err == nil:
 		return mem, nil
 	case mem != nil:
-		j.Free(mem)
+		j.Retire(mem).Free()
 	case off != 0: // Its maker may have died.
 		j.LeaveWindow(off, n)
 	}

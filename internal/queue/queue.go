@@ -12,6 +12,7 @@ import (
 
 	"github.com/huddle/huddle/internal/core/fault"
 	"github.com/huddle/huddle/internal/machine/cpu"
+	"github.com/huddle/huddle/internal/machine/region"
 )
 
 // StartOp is the name of the operation that [Queue.Start] gives its Owner.
@@ -59,9 +60,6 @@ const (
 // TryTake takes the turn if that needs no waiting. [Queue.Release] must follow.
 func (q *Queue) TryTake() bool { return q.turn.CompareAndSwap(free, taken) }
 
-// Taken reports whether a collective, or Start, has the turn.
-func (q *Queue) Taken() bool { return q.turn.Load() == taken }
-
 // Release ends a turn.
 func (q *Queue) Release() { cpu.StoreRelease(&q.turn, free) }
 
@@ -103,7 +101,7 @@ func (q *Queue) claim(ctx context.Context, o Owner, op string) error {
 // lent, which is new. If f fails other than by a refusal, the group is aborted: its next
 // call would be paired with its peers' previous one.
 //
-// leave, if not nil, is called just before the Work finishes.
+// leave is called just before the Work finishes.
 func (q *Queue) Start(ctx context.Context, o Owner, lent *Queue, f func(context.Context) error, leave func()) *Work {
 	w, run, first := q.Prepare(ctx, o, lent, f, leave)
 	if run != nil {
@@ -120,10 +118,10 @@ func (q *Queue) Start(ctx context.Context, o Owner, lent *Queue, f func(context.
 // nil. first says that the work has no other to wait for.
 func (q *Queue) Prepare(ctx context.Context, o Owner, lent *Queue, f func(context.Context) error, leave func()) (w *Work, run func(), first bool) {
 	w, lent.lent = NewWork(), true
+	task := region.HoldAll() // f may use any memory.
 	finish := func(err error) {
-		if leave != nil {
-			leave()
-		}
+		task.Release()
+		leave()
 		w.Finish(err)
 	}
 	place, err := q.append(ctx, o, w)

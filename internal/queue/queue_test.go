@@ -39,7 +39,7 @@ type gated struct {
 
 func startGated(ctx context.Context, q *Queue, o Owner) gated {
 	gate := make(chan struct{})
-	return gated{q.Start(ctx, o, new(Queue), func(context.Context) error { <-gate; return nil }, nil), gate}
+	return gated{q.Start(ctx, o, new(Queue), func(context.Context) error { <-gate; return nil }, func() {}), gate}
 }
 
 func TestTwoStartsWatchForAll(t *testing.T) {

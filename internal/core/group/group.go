@@ -43,12 +43,11 @@ type Group struct {
 	lastProbe   atomic.Int64
 	shrinking   atomic.Bool
 
-	mu      sync.Mutex
-	callers []User
-	asleep  bool
-	first   atomic.Pointer[Broken]
-	ended   chan struct{}
-	end     sync.Once
+	mu     sync.Mutex
+	asleep bool
+	first  atomic.Pointer[Broken]
+	ended  chan struct{}
+	end    sync.Once
 }
 
 const closedBit = 1 << 30

@@ -24,22 +24,8 @@ var addresses struct {
 	next uintptr
 }
 
-// mapAnew maps a range of the file at an address that no earlier one had. A window's
-// mapping holds its lock.
-func (f *file) mapAnew(off int64, n int, window bool) ([]byte, error) {
-	source := f.mem.File()
-	if window {
-		// The offset comes from a peer, and a mapping beyond the file would fault.
-		mem, err := f.Map(off, n)
-		if err != nil {
-			return nil, err
-		}
-		f.Unmap(mem)
-		if source, err = takeLock(source, off, unix.F_RDLCK); err != nil {
-			return nil, err
-		}
-		defer source.Close()
-	}
+// mapAnew maps a range of the file at an address that no earlier one had.
+func (f *file) mapAnew(off int64, n int) ([]byte, error) {
 	page := uintptr(os.Getpagesize())
 	length := (uintptr(n)+page-1)&^(page-1) + page // A gap keeps neighbours from merging.
 	quarter := uintptr(1) << (bits.Len(uint(buffer.Address(f.header))) - 2)
@@ -53,7 +39,7 @@ func (f *file) mapAnew(off int64, n int, window bool) ([]byte, error) {
 		}
 		hint := a.next
 		a.next += stride
-		at, _, errno := unix.Syscall6(unix.SYS_MMAP, hint, uintptr(n), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED, source.Fd(), uintptr(off))
+		at, _, errno := unix.Syscall6(unix.SYS_MMAP, hint, uintptr(n), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED, f.mem.File().Fd(), uintptr(off))
 		if errno != 0 {
 			return nil, cmp.Or(host.CheckMemory(int64(n)), os.NewSyscallError("mmap", errno))
 		}

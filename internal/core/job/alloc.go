@@ -1,48 +1,25 @@
 package job
 
 import (
-	"cmp"
-	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/huddle/huddle/internal/core/layout"
 	"github.com/huddle/huddle/internal/machine/buffer"
 	"github.com/huddle/huddle/internal/machine/host"
+	"github.com/huddle/huddle/internal/machine/region"
 )
 
-// allocs is this rank's live allocations, in order of address.
+// allocs is what Alloc and the windows have given this rank's program, and it has not freed.
 type allocs struct {
-	mu      sync.RWMutex
-	list    []allocation
-	windows atomic.Int32 // how many of them are
+	mu   sync.Mutex
+	live map[sliceID]*region.Region
 }
 
-type allocation struct {
-	mem    []byte
-	off    int64
-	window bool
-	born   Moment
-}
-
-// search returns the index of the allocation that starts at b, or else of the
-// first one after it.
-func (a *allocs) search(b []byte) (int, bool) {
-	return slices.BinarySearchFunc(a.list, buffer.Address(b), func(x allocation, address uintptr) int {
-		return cmp.Compare(buffer.Address(x.mem), address)
-	})
-}
-
-// around returns the allocation that holds all of b, or nil.
-func (a *allocs) around(b []byte) *allocation {
-	i, exact := a.search(b)
-	if !exact {
-		i--
-	}
-	if i < 0 || buffer.Address(b)-buffer.Address(a.list[i].mem)+uintptr(len(b)) > uintptr(len(a.list[i].mem)) {
-		return nil
-	}
-	return &a.list[i]
+// A sliceID is how Free knows a slice. No later slice may have the same one while the program
+// still holds the first. mapAnew sees to that, and on the heap the collector does.
+type sliceID struct {
+	address uintptr
+	len     int
 }
 
 // Alloc returns n > 0 zero bytes that peers can reach. It adds a reference, and
@@ -52,13 +29,11 @@ func (j *Job) Alloc(n int) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	mem, err := j.admit(allocation{off: off}, n)
-	if err != nil {
-		j.Release(off, n)
-		return nil, err
+	mem, err := j.admit(claim{Off: off, Len: int64(n)})
+	if err == nil {
+		mem[0] = 0 // A resident first page tells peers that their mapping is still of use.
 	}
-	mem[0] = 0 // A resident first page tells peers that their mapping is still of use.
-	return mem, nil
+	return mem, err
 }
 
 func (j *Job) carveForProgram(n int) (int64, error) {
@@ -71,93 +46,94 @@ func (j *Job) carveForProgram(n int) (int64, error) {
 	return j.Carve(n)
 }
 
-// admit maps n bytes for the program, and lists them. Free knows a slice by its address,
-// which therefore no later one may have while the program still holds it. On the heap the
-// collector sees to that.
-func (j *Job) admit(a allocation, n int) (_ []byte, err error) {
-	if j.InProcess() {
-		a.mem, err = j.Map(a.off, n)
-	} else if err = host.CheckMapping(host.ForProgram); err == nil {
-		a.mem, err = j.file.mapAnew(a.off, n, a.window)
+// admit maps a range for the program, or else gives it up.
+func (j *Job) admit(c claim) ([]byte, error) {
+	r, err := j.mapClaim(c)
+	if err != nil {
+		j.giveUp(c)
+		return nil, err
 	}
+	j.allocs.mu.Lock()
+	defer j.allocs.mu.Unlock()
+	if j.allocs.live == nil {
+		j.allocs.live = map[sliceID]*region.Region{}
+	}
+	j.allocs.live[sliceID{buffer.Address(r.Mem), len(r.Mem)}] = r
+	return r.Mem, nil
+}
+
+// mapClaim returns a region that holds a reference to j. For a goroutine rank it is not
+// listed, since the collector keeps the memory for as long as a call has it.
+func (j *Job) mapClaim(c claim) (r *region.Region, err error) {
+	if j.InProcess() {
+		r = &region.Region{Free: func() { j.giveUp(c) }}
+		r.Mem, err = j.Map(c.Off, int(c.Len))
+		return r, err
+	}
+	if err := host.CheckMapping(host.ForProgram); err != nil {
+		return nil, err
+	}
+	r = &region.Region{File: j.space(), Off: c.Off + c.Head, Shared: c.Head != 0}
+	entry, err := j.enter(c)
 	if err != nil {
 		return nil, err
 	}
-	j.Hold()
-	j.allocs.mu.Lock()
-	defer j.allocs.mu.Unlock()
-	a.born = Now()
-	i, _ := j.allocs.search(a.mem)
-	j.allocs.list = slices.Insert(j.allocs.list, i, a)
-	if a.window {
-		j.allocs.windows.Add(1)
+	if r.Mem, err = j.file.mapAnew(r.Off, int(c.Len-c.Head)); err != nil {
+		j.erase(c, entry)
+		return nil, err
 	}
-	return a.mem, nil
-}
-
-// A Moment orders the events of this process, whatever their job.
-type Moment uint64
-
-var clock atomic.Uint64
-
-// Now returns a Moment later than all before.
-func Now() Moment { return Moment(clock.Add(1)) }
-
-// Retire takes back what Alloc or a window gave the program, and returns when that was. The
-// memory stays until free is called. free is nil if b is no such slice. Neither needs a
-// reference.
-func (j *Job) Retire(b []byte) (born Moment, free func()) {
-	j.allocs.mu.Lock()
-	defer j.allocs.mu.Unlock()
-	i, ok := j.allocs.search(b)
-	if !ok || len(j.allocs.list[i].mem) != len(b) {
-		return 0, nil
-	}
-	a := j.allocs.list[i]
-	j.allocs.list = slices.Delete(j.allocs.list, i, i+1)
-	return a.born, func() {
-		if !j.InProcess() {
-			unmapAnew(a.mem)
-		}
-		if a.window {
-			j.allocs.windows.Add(-1)
-			j.LeaveWindow(a.off, len(a.mem))
-		} else {
-			j.Release(a.off, len(a.mem))
-			j.Header.Frees.Add(1)
-		}
+	r.Free = func() {
+		unmapAnew(r.Mem)
+		j.erase(c, entry)
+		j.giveUp(c)
 		j.Drop()
 	}
+	j.Hold()
+	r.Add()
+	return r, nil
 }
 
-// Free is Retire for memory that no call can be using. It reports whether it freed b.
-func (j *Job) Free(b []byte) bool {
-	_, free := j.Retire(b)
-	if free != nil {
-		free()
-	}
-	return free != nil
+func (j *Job) space() region.Space { return region.Space(j.Header.Space) }
+
+// Retire takes back what Alloc or a window gave the program, and returns its region, which is
+// still mapped. It returns nil if b is no such slice. It needs no reference.
+func (j *Job) Retire(b []byte) *region.Region {
+	j.allocs.mu.Lock()
+	defer j.allocs.mu.Unlock()
+	id := sliceID{buffer.Address(b), len(b)}
+	defer delete(j.allocs.live, id)
+	return j.allocs.live[id]
 }
 
-// Locate appends to refs where the runs of b lie in this rank's allocations. It
-// fails if one lies outside them, or in a window, which is no one rank's to lend.
+// Locate appends to refs where the runs of b lie in this job's Allocs. It fails if one lies
+// outside them, or in a window, which is no one rank's to lend.
 func (j *Job) Locate(refs []layout.Ref, b *buffer.Buffer) (_ []layout.Ref, ok bool) {
 	first := len(refs)
-	j.allocs.mu.RLock()
-	defer j.allocs.mu.RUnlock()
 	for done, total := 0, b.Len(); done < total; {
 		run := b.Run(done)
 		done += len(run)
-		a := j.allocs.around(run)
-		if a == nil || a.window {
+		r := region.Find(run)
+		if r == nil || r.Shared || r.File != j.space() {
 			return refs, false
 		}
-		off := buffer.Address(run) - buffer.Address(a.mem)
-		if last := len(refs) - 1; last >= first && refs[last].Base == a.off && refs[last].Off+refs[last].Len == int64(off) {
+		off := int64(buffer.Address(run) - buffer.Address(r.Mem))
+		if last := len(refs) - 1; last >= first && refs[last].Base == r.Off && refs[last].Off+refs[last].Len == off {
 			refs[last].Len += int64(len(run))
 		} else {
-			refs = append(refs, layout.Ref{Base: a.off, Size: int64(len(a.mem)), Off: int64(off), Len: int64(len(run))})
+			refs = append(refs, layout.Ref{Base: r.Off, Size: int64(len(r.Mem)), Off: off, Len: int64(len(run))})
 		}
 	}
 	return refs, true
+}
+
+// Exposed reports whether a peer could have the same memory as this rank.
+func (j *Job) Exposed() bool { return j.together || region.Version() != 0 }
+
+// Place returns where b lies, in terms that all ranks share: two buffers are the same memory
+// if their extents overlap. The extent is zero if no peer can have b.
+func (j *Job) Place(b []byte) layout.Extent {
+	if lo, shared := region.Place(b); len(b) > 0 && (shared || j.together) {
+		return layout.Extent{Lo: lo, Hi: lo + uint64(len(b))}
+	}
+	return layout.Extent{}
 }

@@ -3,6 +3,7 @@ package job
 import (
 	"github.com/huddle/huddle/internal/core/layout"
 	"github.com/huddle/huddle/internal/machine/host"
+	"github.com/huddle/huddle/internal/machine/region"
 	"github.com/huddle/huddle/shm"
 )
 
@@ -12,7 +13,7 @@ type file struct {
 	header  []byte
 	lock    []byte // the mapping that holds this rank's lock
 	unwatch func()
-	left    leftWindows
+	ledgers ledgers
 }
 
 func (f *file) open(name string, rank, size int) (_ *Job, err error) {
@@ -25,7 +26,7 @@ func (f *file) open(name string, rank, size int) (_ *Job, err error) {
 }
 
 func (f *file) close() {
-	f.left.forget()
+	f.ledgers.close()
 	if f.unwatch != nil {
 		f.unwatch()
 	}
@@ -47,7 +48,9 @@ func (f *file) Map(off int64, n int) ([]byte, error) {
 	if err := host.CheckMapping(host.ForLibrary); err != nil {
 		return nil, err
 	}
-	return f.mem.Map(shm.Range{Off: off, Len: int64(n)})
+	mem, err := f.mem.Map(shm.Range{Off: off, Len: int64(n)})
+	region.Find(mem).Remove() // The program never has it, so its calls need not look for it.
+	return mem, err
 }
 
 // Unmap and Release fail only on a range that was never valid, and then there

@@ -12,6 +12,7 @@ import (
 	"github.com/huddle/huddle/internal/core/layout"
 	"github.com/huddle/huddle/internal/core/timeline"
 	"github.com/huddle/huddle/internal/core/tune"
+	"github.com/huddle/huddle/internal/machine/region"
 	"github.com/huddle/huddle/internal/machine/stopwatch"
 )
 
@@ -41,9 +42,10 @@ type Job struct {
 	file *file // nil for goroutine ranks
 	heap *heap // nil for process ranks
 
-	allocs  allocs
-	onDeath atomic.Pointer[func()]
-	refs    atomic.Int64
+	together bool // a peer may be in this process
+	allocs   allocs
+	onDeath  atomic.Pointer[func()]
+	refs     atomic.Int64
 }
 
 // InProcess reports whether the ranks are goroutines of this process.
@@ -106,7 +108,7 @@ func (j *Job) FreeGroup(h layout.Handle) {
 func (j *Job) found(tuning layout.Tuning) (err error) {
 	h := j.Header
 	h.Magic, h.Version, h.Size, h.Tuning = layout.Magic, layout.Version, int64(j.Size), tuning
-	h.Founded = int64(stopwatch.Now())
+	h.Founded, h.Space = int64(stopwatch.Now()), uint64(region.NewSpace())
 	origins := make([]int, j.Size)
 	for i := range origins {
 		origins[i] = i

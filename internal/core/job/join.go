@@ -2,6 +2,7 @@ package job
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
@@ -15,6 +16,9 @@ import (
 	"github.com/huddle/huddle/shm"
 )
 
+// process starts a rank's Info, and tells this process from all others.
+var process = rand.Text()
+
 // Join meets the other process ranks, and returns this rank's handle with one
 // reference. It fills in cfg's Version and Info.
 func Join(ctx context.Context, cfg meet.Config) (*Job, error) {
@@ -22,7 +26,7 @@ func Join(ctx context.Context, cfg meet.Config) (*Job, error) {
 	if _, err := tune.Read(1); err != nil {
 		return nil, fault.Invalid(cfg.Rank, "%v", err)
 	}
-	cfg.Version, cfg.Info = layout.Version, host.ReadCPUs().Encode()
+	cfg.Version, cfg.Info = layout.Version, append([]byte(process), host.ReadCPUs().Encode()...)
 	files, err := meet.Meet(ctx, cfg, func(infos [][]byte) ([][]*os.File, error) { return create(cfg.Name, infos) })
 	if err != nil {
 		return nil, meetingFault(err)
@@ -51,7 +55,7 @@ func Join(ctx context.Context, cfg meet.Config) (*Job, error) {
 		f.close()
 		return nil, err
 	}
-	f.unwatch = j.watch()
+	j.together, f.unwatch = j.Header.Together, j.watch()
 	return j, nil
 }
 
@@ -59,9 +63,11 @@ func Join(ctx context.Context, cfg meet.Config) (*Job, error) {
 // rank's liveness lock. The locks are all taken before any rank leaves the
 // meeting, so there is no moment at which a live rank looks dead.
 func create(name string, infos [][]byte) (files [][]*os.File, err error) {
-	cpus := make([]host.CPUs, len(infos))
+	cpus, processes := make([]host.CPUs, len(infos)), map[string]bool{}
 	for rank, info := range infos {
-		if cpus[rank], err = host.DecodeCPUs(info); err != nil {
+		n := min(len(info), len(process))
+		processes[string(info[:n])] = true
+		if cpus[rank], err = host.DecodeCPUs(info[n:]); err != nil {
 			return nil, fmt.Errorf("rank %d: %w", rank, err)
 		}
 	}
@@ -83,6 +89,7 @@ func create(name string, infos [][]byte) (files [][]*os.File, err error) {
 	if err != nil {
 		return nil, err
 	}
+	j.Header.Together = len(processes) < len(infos)
 	if all.Rations(len(infos)) {
 		j.Header.Metered = 1
 	}

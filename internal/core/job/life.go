@@ -17,7 +17,7 @@ const ended = layout.Died | layout.Ended
 
 // Probe asks the kernel whether a rank has ended, and if so lets everyone know.
 func (j *Job) Probe(rank int) {
-	if j.file != nil && rank != j.Rank && !j.Ended(rank) && !j.file.locked(int64(rank)) {
+	if j.file != nil && rank != j.Rank && !j.Ended(rank) && !j.file.locked(rank) {
 		j.Header.Ranks[rank].Life.Store(ended)
 	}
 }

@@ -21,7 +21,7 @@ func Local(size int) ([]*Job, error) {
 	header := layout.At[layout.Job](buffer.Aligned(layout.JobSize))
 	jobs := make([]*Job, size)
 	for rank := range jobs {
-		jobs[rank] = &Job{Memory: h, Rank: rank, Size: size, Header: header, heap: h}
+		jobs[rank] = &Job{Memory: h, Rank: rank, Size: size, Header: header, heap: h, together: true}
 		jobs[rank].Hold()
 	}
 	if err := jobs[0].found(tuning); err != nil {

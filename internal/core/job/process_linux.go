@@ -29,17 +29,13 @@ func reopen(f *os.File) (*os.File, error) {
 	return again, nil
 }
 
+// lockRank returns a new description of the file, with that rank's lock.
 func lockRank(shared *os.File, rank int) (*os.File, error) {
-	return takeLock(shared, int64(rank), unix.F_WRLCK)
-}
-
-// takeLock returns a new description of the file, with a lock on one byte.
-func takeLock(shared *os.File, at int64, kind int16) (*os.File, error) {
 	f, err := reopen(shared)
 	if err != nil {
 		return nil, err
 	}
-	lock := unix.Flock_t{Type: kind, Start: at, Len: 1}
+	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: int64(rank), Len: 1}
 	if err := unix.FcntlFlock(f.Fd(), unix.F_OFD_SETLK, &lock); err != nil {
 		f.Close()
 		return nil, os.NewSyscallError("fcntl F_OFD_SETLK", err)
@@ -60,9 +56,9 @@ func keep(f *os.File, rank int) ([]byte, error) {
 	return mem, os.NewSyscallError("madvise", unix.Madvise(mem, unix.MADV_DONTFORK))
 }
 
-// locked reports whether a byte of the file is locked. In doubt, it is.
-func (f *file) locked(at int64) bool {
-	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: at, Len: 1}
+// locked reports whether a rank still has its lock. In doubt, it has.
+func (f *file) locked(rank int) bool {
+	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: int64(rank), Len: 1}
 	err := unix.FcntlFlock(f.mem.File().Fd(), unix.F_OFD_GETLK, &lock)
 	return err != nil || lock.Type != unix.F_UNLCK
 }

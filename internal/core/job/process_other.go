@@ -10,11 +10,11 @@ import (
 // Processes reports whether this system can run process ranks.
 const Processes = false
 
-func reopen(*os.File) (*os.File, error)                  { return nil, errors.ErrUnsupported }
-func lockRank(*os.File, int) (*os.File, error)           { return nil, errors.ErrUnsupported }
-func keep(*os.File, int) ([]byte, error)                 { return nil, errors.ErrUnsupported }
-func (j *Job) watch() (stop func())                      { return nil }
-func (f *file) mapAnew(int64, int, bool) ([]byte, error) { return nil, errors.ErrUnsupported }
-func (f *file) locked(int64) bool                        { return true }
-func resident([]byte) bool                               { return true }
-func unmapAnew([]byte)                                   {}
+func reopen(*os.File) (*os.File, error)            { return nil, errors.ErrUnsupported }
+func lockRank(*os.File, int) (*os.File, error)     { return nil, errors.ErrUnsupported }
+func keep(*os.File, int) ([]byte, error)           { return nil, errors.ErrUnsupported }
+func (j *Job) watch() (stop func())                { return nil }
+func (f *file) mapAnew(int64, int) ([]byte, error) { return nil, errors.ErrUnsupported }
+func (f *file) locked(int) bool                    { return true }
+func resident([]byte) bool                         { return true }
+func unmapAnew([]byte)                             {}

@@ -5,7 +5,7 @@ package layout
 type Footprint struct {
 	// These go with an opening step that has OfferExposed.
 	Key      uint64 // a hash of the member's number, and of where all its buffers are
-	Listed   uint64 // 1 if they are in pieces, which Dst and Src cannot describe
+	Listed   uint64 // 1 if Dst and Src do not tell enough, so that the pieces must be compared
 	Dst, Src Extent
 	_        [16]byte
 
@@ -17,8 +17,7 @@ type Footprint struct {
 	Pieces [29]Piece
 }
 
-// An Extent is the bytes from Lo to Hi-1: addresses for goroutine ranks, and places in the
-// job's file for processes.
+// An Extent is the bytes from Lo to Hi-1, as region.Place numbers them.
 type Extent struct{ Lo, Hi uint64 }
 
 // Overlaps reports whether x and y share a byte.

@@ -52,6 +52,10 @@ type Job struct {
 
 	Ranks    [MaxRanks]Rank
 	Requests [MaxRanks]Requests
+
+	Together bool                   // some of the ranks are in one process
+	Space    uint64                 // the file's region.Space
+	Ledgers  [MaxRanks]atomic.Int64 // the newest page of each rank's list of Allocs and windows, or 0
 }
 
 // Tuning is what the ranks agree on at Join, to derive the same sizes from.

@@ -34,7 +34,7 @@ import (
 	"github.com/huddle/huddle/internal/core/group"
 	"github.com/huddle/huddle/internal/core/layout"
 	"github.com/huddle/huddle/internal/core/tune"
-	"github.com/huddle/huddle/internal/machine/buffer"
+	"github.com/huddle/huddle/internal/machine/region"
 )
 
 // Any is the wildcard for a source or a tag.
@@ -80,6 +80,7 @@ type Call struct {
 	number        int // among the box's calls
 	state         state
 	node, waiting node[Call]
+	src, dst      *region.Region // held against Free
 
 	wakeup chan struct{}
 	timer  *time.Timer
@@ -127,7 +128,6 @@ type Box struct {
 func NewBox(g *group.Group) *Box {
 	b := &Box{g: g, plan: tune.ForMail(g.Size), scope: g.Job.Scope()}
 	b.posted, b.unexpected = index[transfer]{}, index[message]{}
-	g.AddUser(b)
 	return b
 }
 
@@ -164,16 +164,10 @@ func (b *Box) TryProbe(probe *Request) (Status, bool, error) {
 	return c.recv.status, c.recv.err == nil, b.explain(ctx, c.recv.err)
 }
 
-// Uses reports whether a call that has not returned has a buffer in mem.
-func (b *Box) Uses(mem []byte) bool {
+// Settle waits for any call that is on the short way. All others hold their buffers' regions.
+func (b *Box) Settle() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for c := range b.calls.all() {
-		if buffer.Overlap(c.send.Data, mem) || buffer.Overlap(c.recv.Data, mem) {
-			return true
-		}
-	}
-	return false
 }
 
 // check returns the reason why a call cannot start, if there is one.
@@ -188,7 +182,7 @@ func (b *Box) check(ctx context.Context, send, recv *Request) error {
 			return fault.Invalid(g.Rank, "tag %d is not between 0 and %d", r.Tag, math.MaxInt32)
 		}
 	}
-	if send != nil && recv != nil && buffer.Overlap(send.Data, recv.Data) {
+	if send != nil && recv != nil && region.Overlap(send.Data, recv.Data) {
 		return fault.Invalid(g.Rank, "dst and src overlap")
 	}
 	if err := g.Err(ctx); err != nil {
@@ -212,12 +206,14 @@ func (b *Box) start(send, recv *Request, sent bool) *Call {
 	b.calls.push(&c.node, c)
 	if send != nil {
 		c.send = transfer{Request: *send, call: c, pending: !sent, chunk: b.chunk(send, recv)}
+		c.src = region.Hold(send.Data)
 	}
 	if c.send.pending {
 		b.submitSend(&c.send)
 	}
 	if recv != nil {
 		c.recv = transfer{Request: *recv, call: c, pending: true}
+		c.dst = region.Hold(recv.Data)
 		b.post(&c.recv)
 	}
 	if c.pending() {
@@ -230,8 +226,10 @@ func (b *Box) start(send, recv *Request, sent bool) *Call {
 func (b *Box) recycle(c *Call) {
 	const keep = 64
 	b.calls.remove(&c.node)
+	c.src.Release()
+	c.dst.Release()
 	if len(b.spare) < keep && !c.pending() {
-		c.send, c.recv = transfer{}, transfer{}
+		c.send, c.recv, c.src, c.dst = transfer{}, transfer{}, nil, nil
 		b.spare = append(b.spare, c)
 	}
 }

@@ -31,33 +31,46 @@ func allAre(buf []int32, v int32) error {
 	return nil
 }
 
-func TestFreeRefusesWhatACallIsWaitingWith(t *testing.T) {
+// The buffer may be from the call's own job, or from another.
+func TestFreeKeepsWhatACallIsWaitingWith(t *testing.T) {
 	onBoth(t, 2, func(t *testing.T, ctx context.Context, comms []*collective.Comm) {
 		c, peer := comms[0], comms[1]
-		otherJob := joined(t, 1)[0]
-		for _, owner := range []*collective.Comm{c, otherJob} {
-			for _, n := range []int{2, 1 << 18} {
-				buf, err := filledAlloc(owner, n)
-				must(t, err)
-				refused := func() error { return want(collective.Free(owner, buf), collective.ErrInvalid, nil, "still using") }
-				theirs := make([]int32, n-1)
-
-				result := pending(ctx, failpoint.Asleep, func(ctx context.Context) error { return collective.AllReduce(ctx, c, buf[1:], sum) })
-				must(t, refused(), collective.AllReduce(ctx, peer, theirs, sum), <-result, allAre(theirs, 1))
-
-				result = pending(ctx, failpoint.Asleep, func(ctx context.Context) error {
-					return collective.AllReduceMany(ctx, c, [][]int32{make([]int32, 1), buf[1:]}, sum)
-				})
-				must(t, refused(), collective.AllReduceMany(ctx, peer, [][]int32{make([]int32, 1), theirs}, sum), <-result, allAre(theirs, 2))
-
-				work := collective.StartRecv(ctx, c, buf, 1, 0, nil)
-				must(t, refused(), collective.Send(ctx, peer, theirs, 0, 0), work.Wait(), collective.Free(owner, buf))
+		other := collective.Config{Name: newName(), Size: 1}
+		for _, owner := range []*collective.Comm{c, joinedAs(t, other)[0]} {
+			for _, n := range []int{1, 1 << 18} {
+				theirs := make([]int32, n)
+				for _, call := range []struct {
+					waitsAt failpoint.Point
+					do      func(ctx context.Context, c *collective.Comm, buf []int32) error
+				}{
+					{failpoint.Asleep, func(ctx context.Context, c *collective.Comm, buf []int32) error {
+						return collective.AllReduce(ctx, c, buf, sum)
+					}},
+					{failpoint.Asleep, func(ctx context.Context, c *collective.Comm, buf []int32) error {
+						return collective.AllReduceMany(ctx, c, [][]int32{make([]int32, 1), buf}, sum)
+					}},
+					{failpoint.InMessage, func(ctx context.Context, c *collective.Comm, buf []int32) error {
+						if c == peer {
+							copy(buf, slices.Repeat([]int32{1}, n))
+							return collective.Send(ctx, c, buf, 0, 0)
+						}
+						_, err := collective.Recv(ctx, c, buf, 1, 0)
+						return err
+					}},
+				} {
+					buf, err := filledAlloc(owner, large/4)
+					must(t, err)
+					clear(theirs)
+					result := pending(ctx, call.waitsAt, func(ctx context.Context) error { return call.do(ctx, c, buf[1:][:n]) })
+					must(t, collective.Free(owner, buf), call.do(ctx, peer, theirs), <-result, allAre(theirs, 1))
+				}
 			}
 		}
+		must(t, awaitRelease(other.Name))
 	})
 }
 
-// In each case rank 0 frees the src of an allreduce at a moment when Free cannot see it.
+// In each case rank 0 frees the src of an allreduce that is not asleep.
 func TestFreeKeepsWhatACallMayUse(t *testing.T) {
 	t.Parallel()
 	type scene struct {
@@ -74,8 +87,8 @@ func TestFreeKeepsWhatACallMayUse(t *testing.T) {
 	}
 	nothing := func(context.Context, *collective.Comm) error { return nil }
 	cases := map[string]func(s scene) error{
-		"about to open": func(s scene) error { return s.reduce(trip(s.ctx, failpoint.BeforeOpening, s.free), s.c) },
-		"opened":        func(s scene) error { return s.reduce(trip(s.ctx, failpoint.AfterOpening, s.free), s.c) },
+		"posted": func(s scene) error { return s.reduce(trip(s.ctx, failpoint.Posted, s.free), s.c) },
+		"opened": func(s scene) error { return s.reduce(trip(s.ctx, failpoint.AfterOpening, s.free), s.c) },
 		"in a Start": func(s scene) error {
 			gate := make(chan struct{})
 			work := s.c.Start(s.ctx, afterGate(gate, s.reduce))

@@ -251,7 +251,7 @@ func TestLongMessageToAllocIsCopiedOnce(t *testing.T) {
 		<-sender.stopped
 		receiver := freeze(t, ctx, always, receiveLong(comms[1], dst))
 		<-receiver.stopped
-		must(t, sender.thaw(), comms[0].Close(), want(collective.Free(comms[1], dst), collective.ErrInvalid, nil), receiver.thaw())
+		must(t, sender.thaw(), comms[0].Close(), receiver.thaw())
 		if !bytes.Equal(dst, ones(longMessage)) {
 			t.Error("the message is wrong")
 		}
@@ -294,8 +294,8 @@ func TestExpiredStartRecvBreaksNothing(t *testing.T) {
 		must(t, err)
 		late := collective.StartRecv(expiring(ctx, failpoint.InMessage, 1), comms[0], ones(1), 1, 0, nil)
 		patient := collective.StartRecv(ctx, comms[0], dst, 1, 0, nil)
-		must(t, want(late.Wait(), context.DeadlineExceeded, []int{1}, "has not sent"), want(collective.Free(comms[0], dst), collective.ErrInvalid, nil),
-			send(ctx, comms[1], 0), patient.Wait(), collective.Free(comms[0], dst), barrier(ctx, comms))
+		must(t, want(late.Wait(), context.DeadlineExceeded, []int{1}, "has not sent"), collective.Free(comms[0], dst),
+			send(ctx, comms[1], 0), patient.Wait(), barrier(ctx, comms))
 	})
 }
 

@@ -1,0 +1,127 @@
+// Package region lists the shared memory that this process has mapped for its program: every
+// job's Allocs and windows, and package shm's mappings. A buffer from one job can go into a
+// call of another, so the list belongs to the process.
+//
+// The list answers two questions. [Place] tells whether two buffers are the same memory,
+// even in different processes. The holds in hold.go tell whether a mapping is still needed.
+package region
+
+import (
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+
+	"github.com/google/btree"
+
+	"github.com/huddle/huddle/internal/machine/buffer"
+)
+
+// A Space is where one file, or one process's addresses, start among the places of the whole
+// machine. It is random, so ranks need not agree on it. Two unrelated buffers of 1 GiB seem
+// to overlap once in two billion pairs, which refuses a call and harms no result.
+type Space uint64
+
+// NewSpace returns a Space for a new file.
+func NewSpace() Space { return Space(1 + rand.Uint64()>>2) }
+
+// A Region is one mapping.
+type Region struct {
+	Mem    []byte
+	File   Space
+	Off    int64  // of Mem in the file
+	Shared bool   // a program may have the same bytes at another address
+	Free   func() // unmaps it, after the last [Region.Release]
+
+	born  uint64 // by the clock of hold.go
+	holds atomic.Int64
+}
+
+type entry struct {
+	start uintptr
+	*Region
+}
+
+var (
+	private = NewSpace()
+
+	mu      sync.Mutex                          // for changes to the list, and for hold.go
+	list    atomic.Pointer[btree.BTreeG[entry]] // nil if empty; copied on write, so readers take no lock
+	shared  int                                 // how many in the list are
+	version atomic.Uint64
+)
+
+// Add lists r with one hold, which stands for the program's.
+func (r *Region) Add() {
+	r.holds.Store(1)
+	mu.Lock()
+	defer mu.Unlock()
+	r.born = tick()
+	next := btree.NewG(8, func(a, b entry) bool { return a.start < b.start })
+	if old := list.Load(); old != nil {
+		next = old.Clone()
+	}
+	next.ReplaceOrInsert(entry{buffer.Address(r.Mem), r})
+	publish(next, r.Shared, 1)
+}
+
+// Remove takes r, which may be nil, off the list. It reports whether r was on it.
+func (r *Region) Remove() bool {
+	mu.Lock()
+	defer mu.Unlock()
+	if r == nil || Find(r.Mem) != r {
+		return false
+	}
+	next := list.Load().Clone()
+	next.Delete(entry{start: buffer.Address(r.Mem)})
+	publish(next, r.Shared, -1)
+	return true
+}
+
+func publish(next *btree.BTreeG[entry], isShared bool, change int) {
+	if next.Len() == 0 {
+		next = nil
+	}
+	list.Store(next)
+	if isShared {
+		shared += change
+		version.Store(tick() * uint64(min(shared, 1)))
+	}
+}
+
+// Version is 0 while no region is Shared. While it stays the same, so does the [Place] of
+// every address. It costs one load.
+func Version() uint64 { return version.Load() }
+
+// Find returns the region that holds all of b, or nil.
+func Find(b []byte) (r *Region) {
+	if tree := list.Load(); tree != nil && len(b) > 0 {
+		tree.DescendLessOrEqual(entry{start: buffer.Address(b)}, func(e entry) bool {
+			if buffer.Address(b)-e.start+uintptr(len(b)) <= uintptr(len(e.Mem)) {
+				r = e.Region
+			}
+			return false
+		})
+	}
+	return r
+}
+
+// Place numbers the first byte of b. Two buffers, in any processes, overlap if and only if
+// their places do. If b is not in a Shared region, only this process has that place.
+func Place(b []byte) (place uint64, isShared bool) {
+	if Version() != 0 {
+		if r := Find(b); r != nil && r.Shared {
+			return uint64(r.File) + uint64(r.Off) + uint64(buffer.Address(b)-buffer.Address(r.Mem)), true
+		}
+	}
+	return uint64(private) + uint64(buffer.Address(b)), false
+}
+
+// Overlap reports whether a and b share a byte, even through different mappings.
+func Overlap(a, b []byte) bool {
+	if Version() == 0 {
+		return buffer.Overlap(a, b)
+	}
+	x, _ := Place(a)
+	y, _ := Place(b)
+	return max(x, y) < min(x+uint64(len(a)), y+uint64(len(b)))
+}
