@@ -45,13 +45,11 @@ func (cfg *Config) timeout() time.Duration {
 //
 // If a rank dies during the meeting, Join returns [ErrPeerLost], and the name is free at
 // once. One that dies before it arrives only shows as absent, unless the launcher saw it.
+// The job of a "huddle run -min" goes ahead without such ranks, as [JoinEnv] describes.
 //
 // The process that joins is its launcher's rank, and programs that it starts from then
 // on are not. Join sets HUDDLE_JOINED in the environment to tell them so.
-func Join(ctx context.Context, cfg Config) (*Comm, error) { return joinRanks(ctx, cfg, false) }
-
-// joinRanks with rejoin outlasts the death of a rank that the launcher will excuse.
-func joinRanks(ctx context.Context, cfg Config, rejoin bool) (*Comm, error) {
+func Join(ctx context.Context, cfg Config) (*Comm, error) {
 	const op = "join"
 	switch {
 	case !job.Processes:
@@ -66,7 +64,9 @@ func joinRanks(ctx context.Context, cfg Config, rejoin bool) (*Comm, error) {
 		return nil, invalid(op, "Config.Name is empty; give all the ranks of one job the same name")
 	}
 	launchenv.Claim()
-	meeting := meet.Config{Name: cfg.Name, Dir: cfg.Dir, Rank: cfg.Rank, Size: cfg.Size, Rejoin: rejoin}
+	env, _ := launchenv.Read(os.Getenv) // cfg does not depend on it.
+	meeting := meet.Config{Name: cfg.Name, Dir: cfg.Dir, Rank: cfg.Rank, Size: cfg.Size}
+	meeting.Rejoin = env.CarriesOn && env.Name == cfg.Name && env.Size == cfg.Size
 	if _, ok := ctx.Deadline(); !ok {
 		meeting.Timeout = cfg.timeout()
 	}
@@ -151,5 +151,5 @@ func JoinEnv(ctx context.Context) (*Comm, error) {
 	case env.Launcher == "":
 		return alone(cfg)
 	}
-	return joinRanks(ctx, cfg, env.CarriesOn)
+	return Join(ctx, cfg)
 }

@@ -66,7 +66,10 @@ func serve(ctx context.Context, opts Options, processes bool, rank func(context.
 		}
 		return collective.Run(ctx, opts.Size, rank)
 	default:
-		return run(ctx, opts, os.Args[0], self.Command, self.Environ())
+		if err := opts.check(); err != nil {
+			return badOptions(err)
+		}
+		return run(ctx, opts.job(os.Args[0], self.Command, self.Environ()))
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -40,7 +41,8 @@ type Options struct {
 	// With more ranks than cores each gets one hardware thread, which neighbours share
 	// if need be. Two bound jobs choose the same cores: keep them apart with taskset(1).
 	Bind bool
-	// Env holds "KEY=value" entries to add to the ranks' environment.
+	// Env holds "KEY=value" entries to add to the ranks' environment. They come before
+	// the launcher's own choices, except for the HUDDLE_ variables of a rank's place.
 	Env []string
 
 	// Timeout, unless 0, becomes the ranks' [collective.Config] Timeout: the
@@ -89,8 +91,8 @@ func (o Options) check() error {
 }
 
 // job fills in the defaults. program is only for the job's name.
-func (o Options) job(program string, command func() *exec.Cmd, env []string) supervise.Job {
-	env = append(env, o.Env...)
+func (o Options) job(program string, command func() *exec.Cmd, inherited []string) supervise.Job {
+	env := slices.Clone(o.Env)
 	if o.Timeout != 0 {
 		env = append(env, "HUDDLE_TIMEOUT="+o.Timeout.String())
 	}
@@ -98,6 +100,7 @@ func (o Options) job(program string, command func() *exec.Cmd, env []string) sup
 	name := cmp.Or(strings.TrimSpace(o.Name), strings.TrimSpace(filepath.Base(program))+"-"+strings.ToLower(rand.Text()[:8]))
 	job := supervise.Job{
 		Command:   command,
+		Inherited: inherited,
 		Env:       env,
 		Name:      name,
 		Size:      o.Size,

@@ -33,8 +33,9 @@ func (e *Error) Unwrap() error { return e.Err }
 
 // Run runs opts.Size copies of program and waits until all have ended. Each finds
 // its place in HUDDLE_NAME, HUDDLE_RANK and HUDDLE_SIZE, which
-// [collective.JoinEnv] reads. Rank 0 inherits standard input, and a rank that uses
-// the terminal is given it. Any error is an [*Error].
+// [collective.JoinEnv] reads, and in RANK, WORLD_SIZE and torchrun's other variables.
+// Rank 0 inherits standard input, and a rank that uses the terminal is given it.
+// Any error is an [*Error].
 //
 // When ctx ends, the ranks get SIGTERM, and SIGKILL after opts.Grace. While Run
 // runs, it also catches SIGINT, SIGTERM, SIGHUP and SIGQUIT, and stops the job
@@ -51,18 +52,20 @@ func Run(ctx context.Context, opts Options, program string, args ...string) erro
 		cmd.Dir = dir.Dir()
 		return cmd
 	}
-	return run(ctx, opts, program, command, os.Environ())
-}
-
-func run(ctx context.Context, opts Options, program string, command func() *exec.Cmd, env []string) error {
 	if err := opts.check(); err != nil {
 		return badOptions(err)
 	}
+	spec := opts.job(program, command, os.Environ())
+	spec.Torchrun = true
+	return run(ctx, spec)
+}
+
+func run(ctx context.Context, spec supervise.Job) error {
 	if !job.Processes {
 		err := fmt.Errorf("process ranks need Linux on amd64 or arm64: %w", errors.ErrUnsupported)
 		return &Error{Rank: supervise.NoRank, Status: supervise.StatusFailed, Err: err}
 	}
-	if failure := superviseTraced(ctx, opts.job(program, command, env)); failure != nil {
+	if failure := superviseTraced(ctx, spec); failure != nil {
 		return (*Error)(failure)
 	}
 	return nil

@@ -20,11 +20,13 @@ import (
 
 const runHelp = `Usage: huddle run -n N [flags] PROGRAM [ARGS...]
 
-Starts N copies of PROGRAM, with HUDDLE_NAME, HUDDLE_RANK and HUDDLE_SIZE set.
-When one fails, the others are stopped, and huddle exits with its status.
+Starts N copies of PROGRAM, with HUDDLE_NAME, HUDDLE_RANK and HUDDLE_SIZE set,
+and torchrun's variables too. When one fails, the others are stopped, and huddle
+exits with its status.
 
 Examples:
   huddle run -n 4 ./train -steps 900            four ranks
+  huddle run -n 4 python train.py               a script written for torchrun
   huddle run -n 4 -bind ./train                 each on cores of its own
   huddle run -n 4 -min 2 ./train                carry on while two are alive
   huddle run -n 4 -restarts 3 ./train           start again after a failure

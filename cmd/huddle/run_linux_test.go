@@ -168,10 +168,11 @@ func TestRunSaysToBuildSource(t *testing.T) {
 		"main.go":   {127, "main.go is Go source, not a program: build it first"},
 		"./folder":  {126, "./folder is a directory, not a program: build it first"},
 		"folder":    {127, "folder is a directory, not a program: build it first"},
+		"main.py":   {127, "name the interpreter too: python main.py"},
 		"./gone.go": {127, "no such file or directory\n"},
 	} {
 		cmd := huddle(t, "run", "-n", "2", program)
-		if err := errors.Join(os.WriteFile(cmd.Dir+"/main.go", nil, 0o666), os.Mkdir(cmd.Dir+"/folder", 0o777)); err != nil {
+		if err := errors.Join(os.WriteFile(cmd.Dir+"/main.go", nil, 0o666), os.WriteFile(cmd.Dir+"/main.py", nil, 0o666), os.Mkdir(cmd.Dir+"/folder", 0o777)); err != nil {
 			t.Fatal(err)
 		}
 		begin(t, cmd)().expect(t, want.status, want.says)
@@ -193,6 +194,49 @@ func TestRunEnvironment(t *testing.T) {
 	cmd = ranks(t, "-n 2 -name job", script)
 	cmd.Env = append(cmd.Env, "GOMAXPROCS=7", "HUDDLE_RANK=9")
 	begin(t, cmd)().expect(t, 0, "[1] job 1/2 7\n")
+}
+
+func TestRunSetsTorchrunsVariables(t *testing.T) {
+	t.Parallel()
+	const script = `echo $RANK/$WORLD_SIZE $LOCAL_RANK/$LOCAL_WORLD_SIZE $GROUP_RANK $MASTER_ADDR $TORCHELASTIC_RUN_ID \
+		$TORCHELASTIC_RESTART_COUNT/$TORCHELASTIC_MAX_RESTARTS $TORCHELASTIC_USE_AGENT_STORE $OMP_NUM_THREADS $PYTHONUNBUFFERED
+		[ $HUDDLE_RESTART$r != 00 ] || kill -KILL $$`
+	for threads, want := range map[string]string{"": "1", "5": "5"} {
+		size := min(host.ReadCPUs().Usable(), 64) + 1
+		if size > 64 && threads == "" {
+			continue // A rank for each CPU would be too many.
+		}
+		cmd := ranks(t, fmt.Sprintf("-n %d -name job -restarts 1", size), script)
+		cmd.Env = append(cmd.Env, "OMP_NUM_THREADS="+threads, "PYTHONUNBUFFERED=", "RANK=7", "MASTER_ADDR=outer", "TORCHELASTIC_USE_AGENT_STORE=True")
+		begin(t, cmd)().expect(t, 0, fmt.Sprintf("[1] 1/%d 1/%[1]d 0 127.0.0.1 job 1/1 False %s 1\n", size, want))
+	}
+}
+
+func TestRunKeepsAPortAndAStoreForEachAttempt(t *testing.T) {
+	t.Parallel()
+	cmd := ranks(t, "-n 2 -restarts 1 -prefix=false", `echo $HUDDLE_RESTART >>$HUDDLE_STORE; mark $HUDDLE_RESTART-$r; await $HUDDLE_RESTART-0 $HUDDLE_RESTART-1
+		[ $HUDDLE_RESTART = 1 ] || kill -KILL $$
+		cat $HUDDLE_STORE; echo $MASTER_PORT >tmp$r; mv tmp$r port$r; await done`)
+	wait := begin(t, cmd)
+	ports := marked(t, cmd, "port0", "port1")
+	address := &syscall.SockaddrInet4{Port: ports[0], Addr: [4]byte{127, 0, 0, 1}}
+	fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer syscall.Close(fd)
+	if err := syscall.Bind(fd, address); ports[0] != ports[1] || !errors.Is(err, syscall.EADDRINUSE) {
+		t.Errorf("the ports are %v, and taking the first gave %v", ports, err)
+	}
+	if err := errors.Join(syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1), syscall.Bind(fd, address), syscall.Listen(fd, 1)); err != nil {
+		t.Errorf("a server cannot use the port: %v", err)
+	}
+	if err := os.WriteFile(cmd.Dir+"/done", nil, 0o666); err != nil {
+		t.Fatal(err)
+	}
+	if got := wait(); got.status != 0 || got.stdout != "1\n1\n1\n1\n" {
+		t.Errorf("want each rank to read only this attempt's two lines; got %+v", got)
+	}
 }
 
 func TestRunNamesAreFresh(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 
 // variables are those that huddle reads or sets. They lack their prefix, or the
 // API check would go on finding one here after the library had dropped it.
-var variables = []string{"CHUNK", "COPY", "DIR", "INLINE", "JOINED", "MARK", "MIN", "NAME", "OVERCOMMIT", "RANK", "RECIPE", "REPLACE_GLOO", "RESTART", "SIMD", "SIZE", "TIMEOUT", "TRACE"}
+var variables = []string{"CHUNK", "COPY", "DIR", "INLINE", "JOINED", "MARK", "MIN", "NAME", "OVERCOMMIT", "RANK", "RECIPE", "REPLACE_GLOO", "RESTART", "SIMD", "SIZE", "STORE", "TIMEOUT", "TRACE"}
 
 // simdLevels are those of every machine: one setting may serve unlike hosts.
 var simdLevels = []string{"avx512", "avx2", "neon", "generic"}

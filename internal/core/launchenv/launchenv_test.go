@@ -11,6 +11,7 @@ import (
 const (
 	huddle   = "HUDDLE_NAME=job HUDDLE_RANK=1 HUDDLE_SIZE=2 "
 	torchrun = "LOCAL_RANK=1 LOCAL_WORLD_SIZE=2 RANK=3 WORLD_SIZE=4 MASTER_PORT=29500 TORCHELASTIC_RUN_ID=none TORCHELASTIC_ERROR_FILE=/t/x/attempt_0/1/error.json "
+	imitated = "ROLE_NAME=huddle RANK=1 LOCAL_RANK=1 ROLE_RANK=1 WORLD_SIZE=2 LOCAL_WORLD_SIZE=2 ROLE_WORLD_SIZE=2 MASTER_PORT=1 TORCHELASTIC_RUN_ID=job "
 	openMPI  = "OMPI_COMM_WORLD_LOCAL_RANK=1 OMPI_COMM_WORLD_LOCAL_SIZE=2 OMPI_COMM_WORLD_RANK=4 OMPI_COMM_WORLD_SIZE=5 PMIX_NAMESPACE=77 "
 	hydra    = "MPI_LOCALRANKID=1 MPI_LOCALNRANKS=2 PMI_RANK=5 PMI_SIZE=6 "
 	sbatch   = "SLURM_JOB_ID=9 SLURM_NTASKS=11 SLURM_PROCID=0 SLURM_LOCALID=0 SLURM_NODEID=0 SLURM_TASKS_PER_NODE=11 "
@@ -64,6 +65,11 @@ func TestRead(t *testing.T) {
 		srun + "PMI_RANK=9 PMI_SIZE=11":           second("slurm", 11),
 		huddle + "HUDDLE_MIN=2":                   second("huddle", 2),
 		huddle + "HUDDLE_MIN=1":                   {Launcher: "huddle", Rank: 1, Size: 2, WorldSize: 2, CarriesOn: true},
+		huddle + imitated:                         second("huddle", 2),
+		imitated:                                  alone,
+		imitated + "MASTER_PORT=2":                alone,
+		imitated + openMPI:                        second("openmpi", 5),
+		imitated + torchrun:                       second("torchrun", 4),
 		srun + hydra:                              second("hydra", 6),
 		srun + openMPI:                            second("openmpi", 5),
 		srun + openMPI + torchrun:                 second("torchrun", 4),
@@ -154,7 +160,7 @@ func TestAPlaceBelongsToTheProcessThatClaimsIt(t *testing.T) {
 	}
 	for vars, launcher := range map[string]string{
 		huddle: "huddle", torchrun: "torchrun", openMPI + "PMIX_RANK=4": "openmpi", hydra: "hydra", srun: "slurm",
-		srun + openMPI + torchrun + huddle: "huddle", huddle + "PALS_RANKID=1": "huddle",
+		srun + openMPI + torchrun + huddle: "huddle", huddle + "PALS_RANKID=1": "huddle", huddle + imitated: "huddle",
 	} {
 		joined := claim(vars, 100)
 		expect(joined, 100, launcher)

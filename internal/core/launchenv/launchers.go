@@ -43,6 +43,19 @@ func readHuddle(r *reader) Env {
 	return Env{Name: name, Rank: rank, Size: size, WorldSize: size, CarriesOn: carriesOn}
 }
 
+// Role is the ROLE_NAME among the variables that huddle's launcher sets in imitation of torchrun.
+const Role = "huddle"
+
+// torchrunPlace lists the variables that would make that imitation look like another launcher.
+// They read as unset while it lasts.
+var torchrunPlace = []string{"TORCHELASTIC_RUN_ID", "RANK", "LOCAL_RANK"}
+
+// imitatesTorchrun is false once a launcher inside huddle's has given the rank another place.
+func (r *reader) imitatesTorchrun() bool {
+	same := func(name string) bool { return r.getenv(name) == r.getenv("ROLE_"+name) }
+	return r.getenv("ROLE_NAME") == Role && same("RANK") && same("WORLD_SIZE")
+}
+
 // underTorchrun also accepts scripts that imitate it.
 func underTorchrun(r *reader) bool {
 	return r.has("TORCHELASTIC_RUN_ID") || r.has("LOCAL_RANK") && r.has("LOCAL_WORLD_SIZE") && r.has("MASTER_PORT")

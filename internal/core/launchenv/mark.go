@@ -39,8 +39,11 @@ func MarkStem(prefixed bool, notes *os.File) string {
 	if prefixed {
 		stem += markPrefixed
 	}
-	return stem + fmt.Sprintf(":%s:/proc/%d/fd/%d:", notes.Name(), os.Getpid(), notes.Fd())
+	return stem + ":" + notes.Name() + ":" + PathOf(notes) + ":"
 }
+
+// PathOf returns the path by which other processes can open a file of this one.
+func PathOf(f *os.File) string { return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), f.Fd()) }
 
 // Prefixed reports whether the launcher starts each of this rank's lines with its number.
 func Prefixed() bool { return strings.HasPrefix(os.Getenv(markVariable), markPrefixed) }

@@ -48,7 +48,12 @@ func (r *reader) ancestor(suffix string) (pid int, p host.Process) {
 	return 0, p
 }
 
-func (r *reader) get(name string) string { return strings.TrimSpace(r.getenv(name)) }
+func (r *reader) get(name string) string {
+	if slices.Contains(torchrunPlace, name) && r.imitatesTorchrun() {
+		return ""
+	}
+	return strings.TrimSpace(r.getenv(name))
+}
 
 func (r *reader) has(name string) bool { return r.get(name) != "" }
 

@@ -28,9 +28,11 @@ type attempt struct {
 	restart int
 	name    string
 
+	notes      *os.File // what the ranks tell the launcher
+	rendezvous rendezvous
+
 	ranks   []*process
 	census  *census
-	notes   *os.File // what the ranks tell the launcher
 	stops   chan stop
 	exits   chan exit // a rank's first process has ended
 	gone    chan int  // and so have all its others
@@ -74,6 +76,7 @@ func (a *attempt) notice(format string, args ...any) {
 func (a *attempt) run(ctx context.Context) *Failure {
 	a.start(ctx)
 	defer a.notes.Close()
+	defer a.rendezvous.close()
 	a.watch(ctx)
 	close(a.notices)
 	a.flush(ctx)
@@ -96,18 +99,29 @@ func (a *attempt) run(ctx context.Context) *Failure {
 // doomed reports whether too many ranks have failed.
 func (a *attempt) doomed() bool { return a.Size-len(a.failed) < a.Min }
 
-func (a *attempt) start(ctx context.Context) {
-	name := "notes-" + rand.Text()
+// newMemfd returns an empty file in memory.
+func newMemfd(name string) (*os.File, error) {
 	fd, err := unix.MemfdCreate(name, unix.MFD_CLOEXEC)
 	if err != nil {
-		a.end(cannotStart(0, "", os.NewSyscallError("memfd_create", err)), unix.SIGTERM)
+		return nil, os.NewSyscallError("memfd_create", err)
+	}
+	return os.NewFile(uintptr(fd), name), nil
+}
+
+func (a *attempt) start(ctx context.Context) {
+	var err error
+	a.notes, err = newMemfd("notes-" + rand.Text())
+	if err == nil && a.Torchrun {
+		a.rendezvous, err = newRendezvous()
+	}
+	if err != nil {
+		a.end(cannotStart(0, "", err), unix.SIGTERM)
 		return
 	}
-	a.notes = os.NewFile(uintptr(fd), name)
 	a.census = newCensus(launchenv.MarkStem(a.Prefix, a.notes))
 	for rank := 0; rank < a.Size && ctx.Err() == nil; rank++ {
 		cmd := a.Command()
-		cmd.Env = a.environ(a.name, a.restart, rank)
+		cmd.Env = a.environ(rank)
 		if rank == 0 {
 			cmd.Stdin = os.Stdin
 		}
@@ -251,6 +265,8 @@ func cannotStart(rank int, program string, err error) *Failure {
 		err = fmt.Errorf("%w; %s is a directory, not a program: %s", err, program, build)
 	case filepath.Ext(program) == ".go":
 		err = fmt.Errorf("%w; %s is Go source, not a program: %s", err, program, build)
+	case filepath.Ext(program) == ".py" && info.Mode()&0o111 == 0:
+		err = fmt.Errorf("%w; name the interpreter too: python %s", err, program)
 	case errors.Is(err, exec.ErrNotFound), errors.Is(err, exec.ErrDot):
 		err = fmt.Errorf("%w; for the one in this directory, write ./%s", err, program)
 	}

@@ -18,8 +18,13 @@ import (
 // Job describes what to run. Every field is final: defaults and validation are
 // the caller's.
 type Job struct {
-	Command   func() *exec.Cmd // a new one for each rank, with its path, arguments and directory
-	Env       []string         // the ranks' environment, before their own variables
+	Command func() *exec.Cmd // a new one for each rank, with its path, arguments and directory
+
+	// A rank's environment is Inherited, then torchrun's variables if Torchrun is set, then
+	// Env, and then its place in the job. The last entry for a variable wins.
+	Inherited, Env []string
+	Torchrun       bool
+
 	Name      string
 	Size      int
 	Min       int // an attempt fails once fewer ranks than this are running or have succeeded
@@ -39,9 +44,9 @@ type Job struct {
 	Gone func(name string, ranks []int)
 }
 
-// Getenv returns a variable of Env as the ranks will see it: the last entry wins.
+// Getenv returns a variable of Env, or else of Inherited.
 func (j *Job) Getenv(name string) string {
-	for _, entry := range slices.Backward(j.Env) {
+	for _, entry := range slices.Backward(slices.Concat(j.Inherited, j.Env)) {
 		if value, ok := strings.CutPrefix(entry, name+"="); ok {
 			return value
 		}

@@ -35,6 +35,7 @@ type supervisor struct {
 	life     context.Context // of Run
 	signals  chan os.Signal
 	logs     []*os.File // by rank; nil without LogDir
+	cores    [][]int    // the CPUs of each core that the ranks may use
 	places   [][]int    // CPUs by rank; nil without Bind
 }
 
@@ -139,33 +140,38 @@ func (s *supervisor) closeLogs() {
 }
 
 func (s *supervisor) placeRanks() error {
+	allowed, err := host.ThreadCPUs(0)
+	s.cores = readCores(os.DirFS("/sys/devices/system/cpu"), allowed)
 	if !s.Bind {
 		return nil
 	}
-	allowed, err := host.ThreadCPUs(0)
 	if err != nil {
 		return fmt.Errorf("cannot bind ranks: %w", err)
 	}
-	s.places = place(readCores(os.DirFS("/sys/devices/system/cpu"), allowed), s.Size)
+	s.places = place(s.cores, s.Size)
 	return nil
 }
 
 // environ returns the environment of one rank.
-func (s *supervisor) environ(name string, restart, rank int) []string {
-	env := append(slices.Clip(s.Env),
-		"HUDDLE_NAME="+name,
+func (a *attempt) environ(rank int) []string {
+	var torchrun []string
+	if a.Torchrun {
+		torchrun = a.torchrunEnviron(rank)
+	}
+	env := append(slices.Concat(a.Inherited, torchrun, a.Env),
+		"HUDDLE_NAME="+a.name,
 		"HUDDLE_RANK="+strconv.Itoa(rank),
-		"HUDDLE_SIZE="+strconv.Itoa(s.Size),
-		"HUDDLE_MIN="+strconv.Itoa(s.Min),
-		"HUDDLE_RESTART="+strconv.Itoa(restart),
+		"HUDDLE_SIZE="+strconv.Itoa(a.Size),
+		"HUDDLE_MIN="+strconv.Itoa(a.Min),
+		"HUDDLE_RESTART="+strconv.Itoa(a.restart),
 		launchenv.NoClaims,
 	)
-	if s.Getenv("GOMAXPROCS") != "" {
+	if a.Getenv("GOMAXPROCS") != "" {
 		return env
 	}
-	share := s.CPUs / s.Size
-	if s.Bind {
-		share = min(share, len(s.places[rank]))
+	share := a.CPUs / a.Size
+	if a.Bind {
+		share = min(share, len(a.places[rank]))
 	}
 	// With one, a collective and any other goroutine take turns of 10 ms, and background
 	// work waits for its caller to block.
