@@ -40,7 +40,7 @@ def test_training_under_torchrun(source, loss_alone, tmp_path):
     site, path = tmp_path / "site", os.environ["PATH"]
     if source == "wheel":
         python(*PIP, "wheel", *OFFLINE, "-w", tmp_path, PACKAGE)
-        [wheel] = tmp_path.glob("huddle-*-py3-none-linux_*.whl")
+        [wheel] = tmp_path.glob("huddle-*-py3-none-manylinux_*.whl")
         python(*PIP, "install", *OFFLINE, "--target", site, wheel, PATH=(path := ""))  # without Go or a C compiler
     else:
         python(*PIP, "install", *OFFLINE, "--target", site, f"git+file://{PACKAGE.parent}#subdirectory=python")
