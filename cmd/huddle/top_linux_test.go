@@ -5,6 +5,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"math"
 	"strings"
 	"sync"
@@ -124,4 +125,40 @@ func TestTopSeesWaitsInProgress(t *testing.T) {
 		t.Errorf("escape sequences off a terminal: %q", o.stdout)
 	}
 	begin(t, huddle(t, "top", name+"-not"))().expect(t, 1, "no running job named")
+}
+
+// mesh returns this rank's row and column among four ranks.
+func mesh(ctx context.Context, c *collective.Comm) (row, column *collective.Comm, err error) {
+	if row, err = c.Split(ctx, c.Rank()/2, 0); err == nil {
+		column, err = c.Split(ctx, c.Rank()%2, 0)
+	}
+	return row, column, err
+}
+
+// Rank 0 shares no group with the slow rank, and waits only for ranks that it has delayed.
+func TestTopNamesTheStragglerOfAMesh(t *testing.T) {
+	t.Parallel()
+	const slow, idleGroups = 3, 40
+	procs := hung(t, 4, nil, func(ctx context.Context, c *collective.Comm) error {
+		for range idleGroups {
+			idle, err := c.Split(ctx, 0, 0)
+			if err != nil {
+				return err
+			}
+			defer idle.Close()
+		}
+		step := 20 * time.Millisecond
+		if c.Rank() == slow {
+			step += step / 2
+		}
+		row, column, err := mesh(ctx, c)
+		for err == nil {
+			time.Sleep(step)
+			err = errors.Join(row.Barrier(ctx), column.Barrier(ctx))
+		}
+		return err
+	})
+	watchUntil(t, procs[0].Name, func(j watched) bool {
+		return len(j.Ranks) == 4 && j.Straggler != nil && *j.Straggler == slow && j.Ranks[0].Calls > 0 && j.Ranks[0].Waiting > 0.2
+	})
 }

@@ -4,8 +4,11 @@ package main
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -67,4 +70,39 @@ func TestTraceMergesTheLogsOfKilledRanks(t *testing.T) {
 	}
 	expectBarriers(t, tracefile.Read(t, path), 0, 1)
 	begin(t, huddle(t, "trace", filepath.Dir(path)))().expect(t, 1, "holds no logs")
+}
+
+func TestTraceHasEveryGroupUnderTheRanksOfTheJob(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(t.TempDir(), "t.json")
+	traced := func(r *ranktest.Rank) { r.Env = append(r.Env, "HUDDLE_TRACE="+path) }
+	for _, r := range ranktest.Start(t, 4, traced, ranktest.Joined(func(ctx context.Context, c *collective.Comm) error {
+		row, column, err := mesh(ctx, c)
+		if err != nil {
+			return err
+		}
+		err = errors.Join(row.Barrier(ctx), row.Close(), c.Barrier(ctx), c.Close())
+		return errors.Join(err, collective.Send(ctx, column, []byte{1}, column.Rank(), 0), column.Close())
+	})) {
+		if err := r.Wait(); err != nil {
+			t.Fatal(err)
+		}
+	}
+	processes := tracefile.Read(t, path)
+	for rank := range 4 {
+		var got []string
+		for _, c := range processes[rank].Calls {
+			got = append(got, c.Text)
+		}
+		want := []string{"split", "split", "barrier", "barrier", fmt.Sprintf("send to rank %d with tag 0", rank)}
+		if len(processes) != 4 || !slices.Equal(got, want) {
+			t.Fatalf("rank %d of %d made the calls %q, want %q", rank, len(processes), got, want)
+		}
+	}
+	for rank := range 4 {
+		row := func(rank int) int { return processes[rank].Calls[2].Group }
+		if row(rank) != row(rank^1) || row(rank) == row(rank^2) || row(rank) == 0 {
+			t.Errorf("rank %d's row is group %d, its neighbour's %d, and the other %d", rank, row(rank), row(rank^1), row(rank^2))
+		}
+	}
 }

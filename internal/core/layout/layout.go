@@ -84,8 +84,8 @@ type Recipe struct {
 type Rank struct {
 	Life atomic.Uint32 // a robust futex: the ID of one of its threads, or the bits below
 	Done atomic.Uint32 // it will add nothing to the trace
-	// Groups lists the first few of its open groups, for huddle inspect.
-	Groups [15]atomic.Uint64
+	// Groups lists its open groups, as far as they fit, for huddle top and huddle inspect.
+	Groups [63]atomic.Uint64
 }
 
 // The bits of Rank.Life.
