@@ -27,11 +27,13 @@ var (
 	shrink3          = model{"shrink.pml", "N=3 FAULTS=2"}
 	shrinkChild2     = model{"shrink.pml", "N=2 FAULTS=3 CHILD=1"}
 	shrinkChild3     = model{"shrink.pml", "N=3 FAULTS=1 CHILD=1"}
+	form2            = model{"form.pml", "N=2 FAULTS=3"}
+	form3            = model{"form.pml", "N=3 FAULTS=2"}
 )
 
 func TestModels(t *testing.T) {
 	needSpin(t)
-	for _, m := range []model{shrink3, steps3, steps2, bell2, bell3, directProcesses2, directProcesses3, directGoroutines, shrink2, shrinkChild2, shrinkChild3} {
+	for _, m := range []model{shrink3, steps3, steps2, bell2, bell3, directProcesses2, directProcesses3, directGoroutines, shrink2, shrinkChild2, shrinkChild3, form2, form3} {
 		t.Run(m.file+" "+m.macros, func(t *testing.T) {
 			t.Parallel()
 			report := m.search(t, read(t, m.file))
@@ -110,6 +112,13 @@ var mutations = []mutation{
 	{"nobody takes over from the lowest rank", shrink2, "(r) < me && !GONE(r)", "(r) < me", deadlock},
 	{"a closed rank does not decline", shrink2, "move(); vacated[me] = true /* declineSuccessor */", "skip", deadlock},
 	{"nobody declines for a closed rank", shrink2, "vacated[peer] = true", "skip", deadlock},
+
+	{"a store for the answer", form2, ":: ASKED(r) -> request[r] = block", ":: true -> request[r] = block", "assertion|" + deadlock},
+	{"a store for the withdrawal", form2, "if :: ASKED(me) -> request[me] = REFUSED :: else fi", "request[me] = REFUSED", deadlock},
+	{"no break for a member that withdrew", form2, "withdrawn != 0 -> broken[block] = true", "withdrawn != 0", deadlock},
+	{"no wait for the others to open", form3, ":: opened[block] == ALL\n", ":: true -> opened[block] = ALL\n", `assertion.*faults`},
+	{"no look at the arrivals after trouble", form2, "ALL /* trouble first, the arrivals last */", "ALL && !TROUBLE", `assertion.*faults`},
+	{"no look for deaths before the answer", form2, ":: SOME(GONE) -> withdraw()", "", deadlock},
 }
 
 func TestMutations(t *testing.T) {
