@@ -1,7 +1,7 @@
 /*
  * Slots, boards and lanes are reused safely, within a call and from one call to the next.
  * Follows internal/core/group/step.go and
- * internal/engine/{do,opening,refuse,staging,onepiece,staged,huge,loans}.go.
+ * internal/engine/{do,opening,refuse,staging,onepiece,staged,relay,loans}.go.
  *
  * Every read must find what was meant for it. Whatever a rank writes is tagged with its
  * call and its purpose, and a lane also records who wrote it.

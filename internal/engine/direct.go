@@ -4,10 +4,9 @@ import (
 	"context"
 
 	"github.com/huddle/huddle/internal/core/failpoint"
-	"github.com/huddle/huddle/internal/core/fault"
 	"github.com/huddle/huddle/internal/core/layout"
+	"github.com/huddle/huddle/internal/core/tune"
 	"github.com/huddle/huddle/internal/machine/buffer"
-	"github.com/huddle/huddle/internal/machine/cpu"
 	"github.com/huddle/huddle/internal/op"
 )
 
@@ -24,9 +23,8 @@ import (
 // goes in strides, with a check after each, so that those buffers are soon left alone.
 //
 // inPlace says that on some rank dst is src.
-func (e *run) runDirect(ctx context.Context, with op.Combiner, inPlace bool) error {
-	e.path = direct
-	if err := e.workDirect(ctx, with, inPlace); err != nil {
+func (e *run) runDirect(ctx context.Context, with op.Combiner, r tune.Recipe, inPlace bool) error {
+	if err := e.workDirect(ctx, with, r, inPlace); err != nil {
 		return err
 	}
 	failpoint.Hit(ctx, failpoint.Midway)
@@ -37,91 +35,104 @@ func (e *run) runDirect(ctx context.Context, with op.Combiner, inPlace bool) err
 }
 
 // workDirect is all that a rank does with its peers' buffers.
-func (e *run) workDirect(ctx context.Context, with op.Combiner, inPlace bool) error {
+func (e *run) workDirect(ctx context.Context, with op.Combiner, r tune.Recipe, inPlace bool) error {
 	e.g.SetBusy(true)
 	defer e.giveBack() // even in a panic, or Shrink would wait for this rank for ever
 	if err := e.g.Check(ctx); err != nil {
 		return err
 	}
-	switch err := e.borrow(); {
-	case err != nil:
+	if err := e.borrow(); err != nil {
 		return err
+	}
+	b := borrower{&e.task, r}
+	switch {
 	case e.flow.Kind.Reduces():
-		return e.reduceDirect(ctx, with)
+		return b.reduce(ctx, with)
 	case inPlace && e.flow.Kind == layout.AllToAll:
-		return e.swapDirect(ctx)
+		return b.swap(ctx)
 	}
-	return e.copyDirect(ctx)
+	return b.copy(ctx)
 }
 
-// copyDirect reads what this rank takes straight from the peers' buffers. Each rank
+// A borrower is a rank that has its peers' buffers.
+type borrower struct {
+	*task
+	recipe tune.Recipe
+}
+
+// buffersOf returns a rank's buffers.
+func (b *borrower) buffersOf(rank int) (src, dst *buffer.Buffer) {
+	if rank == b.flow.Rank {
+		return &b.flow.Src, &b.flow.Dst
+	}
+	return &b.g.Loans[rank].Src, &b.g.Loans[rank].Dst
+}
+
+// copy reads what this rank takes straight from the peers' buffers. Each rank
 // starts with a different one, so that they do not all read one core's cache at once.
-func (e *run) copyDirect(ctx context.Context) error {
-	f := &e.flow
-	for i := range f.Size {
-		r := (f.Rank + i) % f.Size
-		from, to, n := f.Route(r)
-		if r < f.First || r >= f.End || n == 0 {
-			continue
-		}
-		src, _ := e.buffersOf(r)
-		if err := e.covers(src, from, n); err != nil {
-			return err
-		}
-		err := e.strides(ctx, n, e.g.Plan.Stride, func(off, n int) error {
-			buffer.Copy(f.Dst.From(to+off), src.From(from+off), n, cpu.Fetch)
-			return nil
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// reduceDirect reduces this rank's shard from every src, into each dst that gets it.
-func (e *run) reduceDirect(ctx context.Context, with op.Combiner) error {
-	f, ops := &e.flow, &e.reducer
-	if !f.Dealt {
-		f.ShardByLines()
-	}
-	start, n := f.Part(f.Rank)
-	if n == 0 {
-		return nil
-	}
-	defer ops.drop()
-	for r := range f.Size {
-		src, dst := e.buffersOf(r)
-		if err := e.covers(src, start, n); err != nil {
-			return err
-		}
-		ops.ins = append(ops.ins, src.From(start))
-		if !f.Kind.Scatters() && e.receives(r) {
-			if err := e.covers(dst, f.ToDst(start), f.ToDst(n)); err != nil {
+func (b *borrower) copy(ctx context.Context) error {
+	f := &b.flow
+	return b.strides(ctx, min(f.Widest, f.Dst.Len()), b.stride(), func(off, stride int) error {
+		for i := range f.Size {
+			r := (f.Rank + i) % f.Size
+			from, to, n := f.Route(r)
+			if r < f.First || r >= f.End || n <= off {
+				continue
+			}
+			src, _ := b.buffersOf(r)
+			if err := b.covers(src, from, n); err != nil {
 				return err
 			}
-			ops.outs = append(ops.outs, dst.From(f.ToDst(start)))
+			b.batch.add(fetch, f.Dst.From(to+off), src.From(from+off), min(stride, n-off))
 		}
-	}
-	if f.Kind.Scatters() {
-		ops.outs = append(ops.outs, f.Dst)
-	}
-	return e.strides(ctx, n, e.wholeElems(e.g.Plan.Stride), func(off, n int) error { return e.reduce(ctx, with, off, n) })
+		b.move(b.recipe)
+		return nil
+	})
 }
 
-// swapDirect is an AllToAll in which a dst is also a src, so that a rank cannot just read
+// reduce reduces this rank's shard from every src, into each dst that gets it.
+func (b *borrower) reduce(ctx context.Context, with op.Combiner) error {
+	f, work := &b.flow, &b.batch
+	start, total := f.Part(f.Rank)
+	if !f.Dealt {
+		shards := shardsOf(f)
+		start, total = shards.of(f.Rank)
+	}
+	return b.strides(ctx, total, b.wholeElems(b.stride()), func(off, n int) error {
+		for r := range f.Size {
+			src, dst := b.buffersOf(r)
+			if err := b.covers(src, start, total); err != nil {
+				return err
+			}
+			work.ins = append(work.ins, src.From(start+off))
+			if !f.Dealt && b.receives(r) {
+				if err := b.covers(dst, f.ToDst(start), f.ToDst(total)); err != nil {
+					return err
+				}
+				work.outs = append(work.outs, dst.From(f.ToDst(start+off)))
+			}
+		}
+		if f.Dealt {
+			work.outs = append(work.outs, f.Dst.From(f.ToDst(off)))
+		}
+		work.reduces = n
+		return b.perform(ctx, with, b.recipe)
+	})
+}
+
+// swap is an AllToAll in which a dst is also a src, so that a rank cannot just read
 // what it wants. Each pair of ranks has two parts to exchange, and each of the two
 // exchanges half of them.
-func (e *run) swapDirect(ctx context.Context) error {
-	f, held := &e.flow, e.reducer.room(scratchBlock)
+func (b *borrower) swap(ctx context.Context) error {
+	f, held := &b.flow, b.batch.room(scratchBlock)
 	for i := range f.Size {
 		r := (f.Rank + i) % f.Size
 		from, to, n := f.Route(r)
-		src, dst := e.buffersOf(r)
-		if err := e.covers(src, from, n); err != nil {
+		src, dst := b.buffersOf(r)
+		if err := b.covers(src, from, n); err != nil {
 			return err
 		}
-		if err := e.covers(dst, from, n); err != nil {
+		if err := b.covers(dst, from, n); err != nil {
 			return err
 		}
 		start, end := 0, n
@@ -132,7 +143,7 @@ func (e *run) swapDirect(ctx context.Context) error {
 		} else if f.InPlace {
 			continue
 		}
-		err := e.strides(ctx, end-start, min(scratchBlock, e.g.Plan.Stride), func(off, n int) error {
+		err := b.strides(ctx, end-start, min(scratchBlock, b.g.Plan.Stride), func(off, n int) error {
 			off += start
 			f.Src.Read(held[:n], to+off)
 			buffer.Copy(f.Dst.From(to+off), src.From(from+off), n, plainCopy)
@@ -146,13 +157,17 @@ func (e *run) swapDirect(ctx context.Context) error {
 	return nil
 }
 
+// stride returns how many bytes of each buffer go between two looks for a failure.
+func (b *borrower) stride() int { return b.g.Plan.Stride * max(int(b.recipe.Threads), 1) }
+
 // strides calls work on n bytes a stride at a time, looking for a failure in between.
-func (e *run) strides(ctx context.Context, n, stride int, work func(off, n int) error) (err error) {
+func (b *borrower) strides(ctx context.Context, n, stride int, work func(off, n int) error) (err error) {
+	defer b.batch.drop() // An error may leave it half filled.
 	for off := 0; off < n && err == nil; off += stride {
 		if off > 0 {
-			e.g.Stride()
+			b.g.Stride()
 			failpoint.Hit(ctx, failpoint.Midway)
-			if err := e.g.Check(ctx); err != nil {
+			if err := b.g.Check(ctx); err != nil {
 				return err
 			}
 		}
@@ -163,15 +178,11 @@ func (e *run) strides(ctx context.Context, n, stride int, work func(off, n int) 
 }
 
 // covers checks that a buffer of a peer's has n bytes at off.
-func (e *run) covers(b *buffer.Buffer, off, n int) error {
-	if off < 0 || n > b.Len()-off {
-		return e.tooShort()
+func (b *borrower) covers(buf *buffer.Buffer, off, n int) error {
+	if off < 0 || n > buf.Len()-off {
+		return b.tooShort()
 	}
 	return nil
-}
-
-func (e *run) tooShort() error {
-	return e.g.Fail(fault.Damaged("a peer's buffer is shorter than its call says"))
 }
 
 // writesToPeers reports whether the direct path of this kind may write to a peer's dst.

@@ -9,6 +9,9 @@
 //	staged     through shared memory, chunk by chunk   staged.go
 //	direct     between the ranks' own buffers          direct.go
 //
+// The last three follow a recipe, which the ranks choose by timing some calls (choice.go). The
+// last two list their work in batches (batch.go), which threads can share (crew.go).
+//
 // To follow a small call, read do, inline and deliver in this file. It also uses op's
 // check.go, and group's step.go to post a step and wait for it. Every other call goes from
 // do to opening.go, which picks its path.
@@ -22,6 +25,7 @@ import (
 	"github.com/huddle/huddle/internal/core/failpoint"
 	"github.com/huddle/huddle/internal/core/group"
 	"github.com/huddle/huddle/internal/core/layout"
+	"github.com/huddle/huddle/internal/core/tune"
 	"github.com/huddle/huddle/internal/machine/buffer"
 	"github.com/huddle/huddle/internal/machine/cpu"
 	"github.com/huddle/huddle/internal/machine/kernel"
@@ -32,23 +36,24 @@ import (
 // A run is the collective in progress. A member reuses one, so that a call allocates
 // nothing.
 type run struct {
-	g        *group.Group
-	flow     op.Flow
+	task
 	path     path
-	counters Counters
 	edges    atomic.Uint32 // counts the starts and ends of collectives, so is odd during one
 	returned bool          // do has reached its end, as opposed to unwinding in a panic
 
 	payloads [2][][]byte // of each member's slot, by parity
 	staging  staging
 	loans    loans
-	reducer  reducer
+	stream   stream
+	choice   choice
 	span     span
 	aliases  aliases
 }
 
 func (e *run) init(g *group.Group) {
-	*e = run{g: g, flow: op.NewFlow(g.Rank, g.Size), staging: newStaging(g), reducer: newReducer(g.Size)}
+	e.g, e.flow, e.staging = g, op.NewFlow(g.Rank, g.Size), newStaging(g)
+	e.batch, e.stream = newBatch(&e.flow), stream{task: &e.task, staging: &e.staging}
+	e.choice.init(&g.Plan, &e.flow)
 	for parity, slots := range g.Slots {
 		for _, slot := range slots {
 			e.payloads[parity] = append(e.payloads[parity], slot.Payload)
@@ -82,7 +87,7 @@ func (c *Comm) do(ctx context.Context, call *op.Call, then func() error) (err er
 	if e.traced() {
 		e.beginSpan(ctx, call)
 	}
-	if invalid == nil && e.flow.Reach <= g.Plan.Inline {
+	if invalid == nil && max(e.flow.Reach, e.flow.Widest) <= g.Plan.Inline {
 		err = e.inline(ctx, call)
 	} else {
 		err = e.open(ctx, call, invalid)
@@ -166,7 +171,7 @@ func (e *run) exchange(ctx context.Context, call *op.Call, slot *layout.Slot, of
 	if g.Job.Exposed() && offer != layout.OfferInvalid {
 		offer |= e.expose(slot.Footprint)
 	}
-	slot.Fill(offer, &f.Call)
+	slot.Fill(offer|e.choice.timing, &f.Call)
 	g.Post()
 	g.Me.Trace.Record(f.Call)
 	return g.Await(ctx)
@@ -215,7 +220,7 @@ func (e *run) deliverReduced(ctx context.Context, with op.Combiner, boxes [][]by
 	case f.Listed || f.Custom || f.Scaled:
 		return e.reduceBoxes(ctx, with, boxes, skip, from)
 	}
-	srcs, dsts := e.reducer.srcs[:f.End], e.reducer.dsts[:1]
+	srcs, dsts := e.batch.srcs[:f.End], e.batch.dsts[:1]
 	for r := range srcs {
 		if r != f.Rank {
 			srcs[r] = buffer.Pointer(boxes[r][skip:])
@@ -225,6 +230,24 @@ func (e *run) deliverReduced(ctx context.Context, with op.Combiner, boxes [][]by
 	e.counters.KernelCalls = int64(kernel.Reduce(f.Type.Number, f.Operator(), dsts, srcs, n>>f.Type.Shift))
 	srcs[f.Rank], dsts[0] = nil, nil
 	return nil
+}
+
+// reduceBoxes is deliverReduced for any buffers and operator. It reduces what is at skip in
+// the peers' boxes, and at from in Src, into Dst.
+func (e *run) reduceBoxes(ctx context.Context, with op.Combiner, boxes [][]byte, skip, from int) error {
+	f, b := &e.flow, &e.batch
+	for r, box := range boxes[:f.End] {
+		if r == f.Rank {
+			b.ins = append(b.ins, f.Src.From(from))
+		} else {
+			b.ins = append(b.ins, buffer.Of(box[skip:]))
+		}
+	}
+	b.outs, b.reduces = append(b.outs, f.Dst), f.Src.Len()
+	if f.Dealt {
+		_, b.reduces = f.Part(f.Rank)
+	}
+	return e.perform(ctx, with, tune.Recipe{})
 }
 
 // keep copies what this rank gives itself, unless it is in place.
@@ -245,8 +268,9 @@ func (e *run) end() {
 		panicked := errors.New("its call panicked")
 		_ = e.g.Abort(panicked) // The panic goes on.
 		e.endSpan(panicked)
-		e.reducer.drop()
+		e.batch.drop()
 	}
+	e.crew.dismiss()
 	if e.loans.lent {
 		e.reclaim()
 	}

@@ -12,13 +12,12 @@ import (
 // slice, through the group's Loans. A process rank can lend memory from Alloc, by
 // publishing on its board where that lies in the job's file.
 type loans struct {
-	lent     bool // this rank's Loan is filled in
-	borrowed bool // it is busy with its peers' buffers
-	refs     []layout.Ref
-	lists    [][2]buffer.List // of process peers' src and dst
+	lent  bool // this rank's Loan is filled in
+	refs  []layout.Ref
+	lists [][2]buffer.List // of process peers' src and dst
 }
 
-// lend offers this rank's buffers to its peers, if they can reach them and that is the
+// lend offers this rank's buffers to its peers, if they can reach them and that may be the
 // faster way.
 func (e *run) lend() (ok bool) {
 	g, f, l := e.g, &e.flow, &e.loans
@@ -26,7 +25,7 @@ func (e *run) lend() (ok bool) {
 		g.Loans[f.Rank].Src, g.Loans[f.Rank].Dst, l.lent = f.Src, f.Dst, true
 		return true
 	}
-	if !g.Plan.Direct(f.Kind, f.Widest) {
+	if !g.Plan.Lends(f.Widest) {
 		return false
 	}
 	l.refs, ok = g.Job.Locate(l.refs[:0], &f.Src)
@@ -51,7 +50,7 @@ func (e *run) lend() (ok bool) {
 // follow.
 func (e *run) borrow() (err error) {
 	g, l := e.g, &e.loans
-	if l.borrowed = true; g.Job.InProcess() {
+	if g.Job.InProcess() {
 		return nil
 	}
 	if l.lists == nil {
@@ -99,19 +98,10 @@ func (e *run) resolve(list *buffer.List, refs []layout.Ref) (buffer.Buffer, erro
 	return list.Buffer(), nil
 }
 
-// buffersOf returns a rank's buffers, between borrow and giveBack.
-func (e *run) buffersOf(rank int) (src, dst *buffer.Buffer) {
-	if rank == e.flow.Rank {
-		return &e.flow.Src, &e.flow.Dst
-	}
-	return &e.g.Loans[rank].Src, &e.g.Loans[rank].Dst
-}
-
 // giveBack says that this rank has finished with its peers' buffers.
 func (e *run) giveBack() {
 	e.g.SetBusy(false)
 	e.g.Views.Trim(e.g.Job)
-	e.loans.borrowed = false
 }
 
 // checkLenders follows the last read of the peers' buffers. It fails if one has died, since a

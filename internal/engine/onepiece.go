@@ -25,27 +25,25 @@ func (e *run) fitsOnePiece() bool {
 	return f.Widest <= plan.OnePiece && (!f.Dealt || f.Widest <= plan.Shape.Lane)
 }
 
-func (e *run) offerOnePiece() {
+func (e *run) offerOnePiece(with cpu.Method) {
 	f := &e.flow
-	if !f.Dealt {
-		e.publish(e.staging.common(), 0, f.Gives)
-		return
-	}
 	for r := range f.Size {
-		if off, n := f.Part(r); r != f.Rank {
-			e.publish(e.staging.lane(r), off, n)
+		if r == f.Rank {
+			continue
+		}
+		off, n := 0, f.Gives
+		if f.Dealt {
+			off, n = f.Part(r)
+		}
+		e.counters.StagedBytes += int64(n)
+		buffer.Copy(buffer.Of(e.staging.outbox(r, f.Dealt)), f.Src.From(off), n, with.Publish)
+		if !f.Dealt {
+			break // One copy serves all.
 		}
 	}
 }
 
 func (e *run) runOnePiece(ctx context.Context, with op.Combiner) error {
-	e.path = onePiece
 	e.staging.swap()
 	return e.deliver(ctx, with, e.staging.inboxes(e.flow.Dealt), false)
-}
-
-// publish copies n bytes of Src, from off, into staging memory.
-func (e *run) publish(box []byte, off, n int) {
-	e.counters.StagedBytes += int64(n)
-	buffer.Copy(buffer.Of(box), e.flow.Src.From(off), n, cpu.Publish)
 }

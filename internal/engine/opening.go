@@ -5,6 +5,7 @@ import (
 
 	"github.com/huddle/huddle/internal/core/failpoint"
 	"github.com/huddle/huddle/internal/core/layout"
+	"github.com/huddle/huddle/internal/core/tune"
 	"github.com/huddle/huddle/internal/op"
 )
 
@@ -27,26 +28,47 @@ const (
 // open runs a call that is too large to go inline, or has a bad argument. A rank with
 // one must still take the opening step, so that the call fails everywhere.
 func (e *run) open(ctx context.Context, call *op.Call, invalid error) error {
-	var offer layout.Offer
-	switch f := &e.flow; {
-	case invalid != nil:
-		offer = layout.OfferInvalid
-	case f.Gives == 0:
-		offer = layout.OfferNothing
-	case e.lend():
-		if offer = layout.OfferDirect; f.InPlace {
-			offer |= layout.OfferInPlace
-		}
-	case e.fitsOnePiece():
-		offer = layout.OfferOnePiece
-		e.offerOnePiece()
-	case e.offerStaged():
-		offer = layout.OfferStaged
+	offer := layout.OfferInvalid
+	if invalid == nil {
+		offer = e.offer()
 	}
 	if err := e.exchange(ctx, call, e.g.NextSlot(), offer); err != nil {
 		return err
 	}
 	return e.settle(ctx, call, offer, invalid)
+}
+
+// offer picks a recipe, and makes this rank's data available as that says.
+func (e *run) offer() layout.Offer {
+	f := &e.flow
+	if f.Gives == 0 { // It must see its peers' offers to know which way the call goes.
+		e.choice.begin()
+		return layout.OfferNothing
+	}
+	way := tune.Staged
+	if e.lend() {
+		way = tune.Lendable
+	} else if e.fitsOnePiece() {
+		way = tune.OnePiece
+	}
+	r := e.choice.pick(way)
+	if e.choice.timed {
+		e.choice.begin()
+	}
+	switch {
+	case way == tune.OnePiece:
+		e.offerOnePiece(r.Copy)
+		return layout.OfferOnePiece
+	case way == tune.Staged && e.stream.open(r):
+		return layout.OfferStaged
+	case way == tune.Staged:
+		return 0
+	case !r.Direct && e.stream.open(r):
+		return layout.OfferStagedAnyway
+	case f.InPlace:
+		return layout.OfferDirect | layout.OfferInPlace
+	}
+	return layout.OfferDirect
 }
 
 // settle follows the opening step. It refuses the call, or takes the path that all
@@ -75,53 +97,63 @@ func (e *run) settle(ctx context.Context, call *op.Call, own layout.Offer, inval
 		}
 	}
 
+	var way tune.Way
 	switch {
 	case all&layout.OfferInline != 0:
 		e.path = inline
 		return e.deliver(ctx, call.Combine, e.payloads[e.g.Parity()], true)
 	case all&layout.OfferOnePiece != 0:
-		return e.runOnePiece(ctx, call.Combine)
+		e.path, way = onePiece, tune.OnePiece
 	case all&layout.OfferDirect != 0:
-		return e.runDirect(ctx, call.Combine, some&layout.OfferInPlace != 0)
+		e.path, way = direct, tune.Lendable
+	case all&layout.OfferStagedAnyway != 0:
+		e.path, way = staged, tune.Lendable
 	case all&layout.OfferStaged != 0:
-		return e.runStaged(ctx, call.Combine)
+		e.path, way = staged, tune.Staged
+	default:
+		return e.offerAgain(ctx, call)
 	}
-	return e.offerAgain(ctx, call)
+	if own == layout.OfferNothing {
+		if r := e.choice.pick(way); e.path == staged {
+			e.stream.open(r)
+		}
+	}
+	return e.follow(ctx, call.Combine, some&layout.OfferInPlace != 0)
+}
+
+// follow takes the path that all ranks have offered, with the recipe that all have picked.
+// inPlace says that on some rank dst is src.
+func (e *run) follow(ctx context.Context, with op.Combiner, inPlace bool) (err error) {
+	e.choice.confirm(e.g.Posted())
+	switch e.path {
+	case onePiece:
+		err = e.runOnePiece(ctx, with)
+	case direct:
+		err = e.runDirect(ctx, with, e.choice.recipe, inPlace)
+	default:
+		err = e.stream.run(ctx, with)
+	}
+	e.choice.finish()
+	return err
 }
 
 // offerAgain is for when no path was offered by all, as when only some ranks have memory
 // from Alloc. All make the offer that always works, in another step.
 func (e *run) offerAgain(ctx context.Context, call *op.Call) error {
 	if e.g.Job.InProcess() {
+		e.path = direct
 		e.lend()
 		if err := e.step(ctx); err != nil {
 			return err
 		}
-		return e.runDirect(ctx, call.Combine, false) // An AllToAll in place never comes here.
+		return e.runDirect(ctx, call.Combine, e.choice.champion(tune.Lendable), false) // An AllToAll in place never comes here.
 	}
-	if !e.offerStaged() {
-		return e.runHuge(ctx, call.Combine)
+	e.path = staged
+	if !e.stream.open(e.choice.champion(tune.Staged)) {
+		return relay{&e.task, &e.staging}.run(ctx, call.Combine)
 	}
 	if err := e.step(ctx); err != nil {
 		return err
 	}
-	return e.runStaged(ctx, call.Combine)
-}
-
-// post publishes a step after the opening one, unless the call must fail.
-func (e *run) post(ctx context.Context) error {
-	if err := e.g.Check(ctx); err != nil {
-		return err
-	}
-	e.counters.Steps++
-	e.g.Post()
-	return nil
-}
-
-// step posts a step, and waits for every rank to do the same.
-func (e *run) step(ctx context.Context) error {
-	if err := e.post(ctx); err != nil {
-		return err
-	}
-	return e.g.Await(ctx)
+	return e.stream.run(ctx, call.Combine)
 }

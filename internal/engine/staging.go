@@ -54,10 +54,13 @@ func (s *staging) common() []byte {
 	return s.board(s.rank)
 }
 
+// inLanes reports whether data goes in lanes, given whether it is for one peer alone.
+func (s *staging) inLanes(dealt bool) bool { return dealt || len(s.lanes[0]) == 2 }
+
 // inboxes returns, by peer, what was put for this member before the last swap: for it
 // alone if dealt is set, and otherwise for all.
 func (s *staging) inboxes(dealt bool) [][]byte {
-	if dealt || len(s.lanes[0]) == 2 {
+	if s.inLanes(dealt) {
 		return s.lanes[s.side]
 	}
 	return s.boards[s.side^1]

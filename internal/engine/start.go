@@ -22,6 +22,7 @@ func (c *Comm) StartOn(ctx context.Context, q, lent *queue.Queue, f func(context
 	if err := c.Enter("start"); err != nil {
 		return queue.NewWork().Finish(err)
 	}
+	c.crew.background.Add(1)
 	return q.Start(ctx, c, lent, f, c.leaveStart)
 }
 
@@ -31,11 +32,13 @@ func (c *Comm) Prepare(ctx context.Context, f func(context.Context, *Comm) error
 		return queue.NewWork().Finish(err), nil
 	}
 	lent := &Comm{member: c.member}
+	c.crew.background.Add(1)
 	w, run, _ = c.queue.Prepare(ctx, c, &lent.queue, func(ctx context.Context) error { return f(ctx, lent) }, c.leaveStart)
 	return w, run
 }
 
 func (c *Comm) leaveStart() {
+	c.crew.background.Add(-1)
 	c.starts.Add(1)
 	c.g.Leave()
 }

@@ -101,18 +101,6 @@ func (f *Flow) Route(source int) (from, to, n int) {
 	return from, to, n
 }
 
-// ShardByLines deals out the Src of a reduction whose caller has not, so that each rank
-// can reduce one shard, and no two write to one cache line.
-func (f *Flow) ShardByLines() {
-	size := f.Type.Elem.Size()
-	unit := max(64/size, 1) * size
-	n := f.Src.Len()
-	f.Dealt, f.Widest = true, min(shard(f.Parts, (n+unit-1)/unit, unit), n)
-	for r := range f.Parts {
-		f.Parts[r] = min(f.Parts[r], n)
-	}
-}
-
 // LearnWhole completes the Flow of a Gather or a Scatter from its root's count.
 func (f *Flow) LearnWhole(count int) { f.Widest = shard(f.Parts, count, f.Type.Elem.Size()) }
 

@@ -1,6 +1,10 @@
 package layout
 
-import "sync/atomic"
+import (
+	"math/bits"
+	"sync/atomic"
+	"time"
+)
 
 // Trace is what a member is doing, for huddle inspect. Only that member touches
 // it, so keeping it costs a few stores to its own cache. A reader may see it
@@ -48,17 +52,46 @@ type Offer uint32
 
 // The bits of an Offer.
 const (
-	OfferInline   Offer = 1 << iota // all of it is in the slot
-	OfferOnePiece                   // all of it is staged
-	OfferDirect                     // peers can reach the buffers themselves
-	OfferStaged                     // the first chunk is staged
-	OfferInPlace                    // dst is src
-	OfferInvalid                    // an argument is bad, and nothing is on offer
-	OfferExposed                    // peers may have the same memory; see the Footprint
+	OfferInline       Offer = 1 << iota // all of it is in the slot
+	OfferOnePiece                       // all of it is staged
+	OfferDirect                         // peers can reach the buffers themselves
+	OfferStaged                         // the first chunk is staged
+	OfferStagedAnyway                   // the same, although peers could have reached the buffers
+	OfferInPlace                        // dst is src
+	OfferInvalid                        // an argument is bad, and nothing is on offer
+	OfferExposed                        // peers may have the same memory; see the Footprint
 
 	// OfferNothing says that the member has no data to give, so any path will do.
-	OfferNothing = OfferInline | OfferOnePiece | OfferDirect | OfferStaged
+	OfferNothing = OfferInline | OfferOnePiece | OfferDirect | OfferStaged | OfferStagedAnyway
 )
+
+// The top of an Offer holds two times of the member's last timed call, which thus cost no cache
+// line of their own. Each is a small floating-point number of nanoseconds.
+const (
+	timeBits     = 12
+	fractionBits = 7
+	timeMask     = 1<<timeBits - 1
+)
+
+// OfferTimes returns the bits for a call that took that long until the end of its opening step,
+// and after it.
+func OfferTimes(before, after time.Duration) Offer {
+	pack := func(d time.Duration) Offer {
+		ns := uint64(max(d, 0))
+		exponent := max(bits.Len64(ns)-fractionBits-1, 0)
+		return Offer(min(uint64(exponent)<<fractionBits+ns>>exponent, timeMask))
+	}
+	return pack(before)<<(32-2*timeBits) | pack(after)<<(32-timeBits)
+}
+
+// Times undoes [OfferTimes], to within 1%, up to about four minutes.
+func (o Offer) Times() (before, after time.Duration) {
+	unpack := func(packed Offer) time.Duration {
+		exponent := max(packed>>fractionBits, 1) - 1
+		return time.Duration(packed-exponent<<fractionBits) << exponent
+	}
+	return unpack(o >> (32 - 2*timeBits) & timeMask), unpack(o >> (32 - timeBits))
+}
 
 // A Ref locates part of an allocation. For the direct path, a board starts with
 // [Refs].

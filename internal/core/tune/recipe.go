@@ -22,8 +22,9 @@ type Recipe struct {
 }
 
 const (
-	maxAhead   = 16
-	maxThreads = 64
+	maxAhead = 16
+	// MaxThreads is the most that a recipe can have.
+	MaxThreads = 64
 )
 
 // String returns r as [ParseRecipe] reads it, such as "movsb,chunk=64k,ahead=4".
@@ -75,7 +76,7 @@ func (r *Recipe) set(word string) (err error) {
 	case key == "ahead":
 		r.Ahead, err = count(word, value, maxAhead)
 	case key == "threads":
-		r.Threads, err = count(word, value, maxThreads)
+		r.Threads, err = count(word, value, MaxThreads)
 	default:
 		err = fmt.Errorf("%q is not one of direct, memmove, movsb, stream, weave, writeback, chunk=SIZE, ahead=N and threads=N", word)
 	}

@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/huddle/huddle/internal/machine/race"
@@ -46,26 +47,34 @@ func ParseMethod(name string) (m Method, ok bool) {
 	return Method(max(i, 0)), i >= 0
 }
 
-// usable is what Methods returns.
-var usable = narrow(os.Getenv("HUDDLE_COPY"))
+var (
+	all  = methods()
+	only atomic.Pointer[Method] // that the user allows, or nil
+)
 
-// narrow returns the CPU's methods, or only the one with that name if the CPU has it.
-func narrow(name string) []Method {
-	all := methods()
-	if m, ok := ParseMethod(name); ok && slices.Contains(all, m) {
-		return []Method{m}
+// ReadMethods returns those that this process may use: all that the CPU has, or else the one in
+// HUDDLE_COPY, which from now on stands in for the others.
+func ReadMethods() []Method {
+	m, ok := ParseMethod(os.Getenv("HUDDLE_COPY"))
+	if ok && slices.Contains(all, m) {
+		only.Store(&m)
+	} else {
+		only.Store(nil)
 	}
-	return all
+	return Methods()
 }
 
-// Methods returns those that this process may use: all that the CPU has, or else the one in
-// HUDDLE_COPY, which then stands in for the others. The first is a sound default. The caller
-// must not change the slice.
-func Methods() []Method { return usable }
+// Methods returns what [ReadMethods] last did. The first is a sound default.
+func Methods() []Method {
+	if m := only.Load(); m != nil {
+		return []Method{*m}
+	}
+	return slices.Clone(all)
+}
 
 func (m Method) orOnly() Method {
-	if len(usable) == 1 {
-		return usable[0]
+	if allowed := only.Load(); allowed != nil {
+		return *allowed
 	}
 	return m
 }
@@ -98,10 +107,10 @@ func (m Method) Fetch(dst, src []byte) {
 }
 
 // Publish is [Method.Publish] with the default method, for a copy that is not worth timing.
-func Publish(dst, src []byte) { usable[0].Publish(dst, src) }
+func Publish(dst, src []byte) { all[0].Publish(dst, src) }
 
 // Fetch is [Method.Fetch] with the default method.
-func Fetch(dst, src []byte) { usable[0].Fetch(dst, src) }
+func Fetch(dst, src []byte) { all[0].Fetch(dst, src) }
 
 // FetchAndWriteBack is a Fetch that also writes to each cache line of src what it held. The line
 // then belongs to this core alone, and on some CPUs its next writer wins it in one trip and not

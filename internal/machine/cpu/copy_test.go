@@ -18,11 +18,13 @@ func forEveryMethod(t *testing.T, f func(t *testing.T, m Method)) {
 
 func TestTheVariableNarrowsTheMethods(t *testing.T) {
 	for _, m := range methods() {
-		if got := narrow(" " + strings.ToUpper(m.String())); !slices.Equal(got, []Method{m}) {
+		t.Setenv("HUDDLE_COPY", " "+strings.ToUpper(m.String()))
+		if got := ReadMethods(); !slices.Equal(got, []Method{m}) || Stream.orOnly() != m {
 			t.Errorf("asked for %v, and got %v", m, got)
 		}
 	}
-	if got := narrow("teleport"); !slices.Equal(got, methods()) {
+	t.Setenv("HUDDLE_COPY", "teleport")
+	if got := ReadMethods(); !slices.Equal(got, methods()) {
 		t.Errorf("an unknown name leaves %v", got)
 	}
 }
