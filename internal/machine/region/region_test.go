@@ -1,0 +1,118 @@
+package region
+
+import (
+	"slices"
+	"testing"
+
+	"pgregory.net/rapid"
+)
+
+// Regions are cut from one array, and each shows some bytes of one of two files.
+func TestPlacesMatchTheBytesBehindThem(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		const slots, slot = 40, 8
+		type cell struct{ file, off int } // file 0 is the array itself
+		mem, behind, files := make([]byte, slots*slot), make([]cell, slots*slot), []Space{0, NewSpace(), NewSpace()}
+		for _, i := range rapid.Permutation(slices.Collect(upTo(slots))).Draw(t, "order") {
+			file, off := rapid.IntRange(0, 2).Draw(t, "file"), rapid.IntRange(0, 3*slot).Draw(t, "off")
+			r := &Region{Mem: mem[i*slot:][:slot], File: files[file], Off: int64(off), Shared: file != 0}
+			r.Add()
+			defer r.Remove()
+			if rapid.Bool().Draw(t, "removed") && r.Remove() || file == 0 {
+				file, off = 0, i*slot
+			}
+			for j := range slot {
+				behind[i*slot+j] = cell{file, off + j}
+			}
+		}
+		part := func() (lo, hi int) {
+			lo = rapid.IntRange(0, len(mem)-1).Draw(t, "lo")
+			return lo, lo + rapid.IntRange(0, slot-lo%slot).Draw(t, "len")
+		}
+		for range 20 {
+			a, b := part()
+			c, d := part()
+			want := slices.ContainsFunc(behind[a:b], func(x cell) bool { return slices.Contains(behind[c:d], x) })
+			if got := Overlap(mem[a:b], mem[c:d]); got != want {
+				t.Fatalf("Overlap of %v and %v is %v", behind[a:b], behind[c:d], got)
+			}
+		}
+	})
+	if Version() != 0 {
+		t.Errorf("with no regions left, the version is %d", Version())
+	}
+}
+
+func upTo(n int) func(func(int) bool) {
+	return func(yield func(int) bool) {
+		for i := 0; i < n && yield(i); i++ {
+		}
+	}
+}
+
+// A region goes exactly when it has been retired, and nothing that could be using it is left.
+func TestRegionsLastAsLongAsTheirUsers(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		type mapping struct {
+			*Region
+			users          int
+			retired, freed bool
+		}
+		var mappings []*mapping
+		var ends []func() // of the holds and tasks that are open
+		use := func(release func(), used ...*mapping) {
+			for _, m := range used {
+				m.users++
+			}
+			ends = append(ends, func() {
+				release()
+				for _, m := range used {
+					m.users--
+				}
+			})
+		}
+		live := func() []*mapping {
+			return slices.DeleteFunc(slices.Clone(mappings), func(m *mapping) bool { return m.retired })
+		}
+		pick := func(t *rapid.T) *mapping {
+			if len(live()) == 0 {
+				t.Skip()
+			}
+			return live()[rapid.IntRange(0, len(live())-1).Draw(t, "region")]
+		}
+		defer func() {
+			for _, end := range ends {
+				end()
+			}
+			for _, m := range mappings {
+				m.Remove()
+			}
+		}()
+		t.Repeat(map[string]func(*rapid.T){
+			"add": func(*rapid.T) {
+				m := new(mapping)
+				m.Region = &Region{Mem: make([]byte, 16), Free: func() { m.freed = true }}
+				m.Add()
+				mappings = append(mappings, m)
+			},
+			"hold":    func(t *rapid.T) { m := pick(t); use(Hold(m.Mem[3:5]).Release, m) },
+			"holdAll": func(*rapid.T) { use(HoldAll().Release, live()...) },
+			"retire":  func(t *rapid.T) { m := pick(t); m.retired = true; m.AfterTasks(m.Release) },
+			"end": func(t *rapid.T) {
+				if len(ends) == 0 {
+					t.Skip()
+				}
+				i := rapid.IntRange(0, len(ends)-1).Draw(t, "user")
+				ends[i]()
+				ends = slices.Delete(ends, i, i+1)
+			},
+			"": func(t *rapid.T) {
+				for i, m := range mappings {
+					if m.freed != (m.retired && m.users == 0) {
+						t.Fatalf("region %d: retired %v, with %d users, and freed %v", i, m.retired, m.users, m.freed)
+					}
+				}
+			},
+		})
+	})
+}
