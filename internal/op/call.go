@@ -30,7 +30,7 @@ type Call struct {
 	// AllToAllV it divides Dst, and SendCounts divides Src.
 	Counts, SendCounts []int
 
-	// Combine, if not nil, takes the place of Op.
+	// Combine, if not nil, takes the place of Op, except in a Scan or with Each.
 	Combine Combiner
 
 	// Into, if not nil, makes an AllReduce or a ReduceScatter a scaled sum of floats: Dst

@@ -31,14 +31,19 @@ func (f *Flow) Check(c *Call) error {
 	}
 	f.Format, f.Digest, f.End = c.Type.Elem.Format(), f.Digest^uint64(c.Type.Elem.Fields()), f.Size
 
-	if c.Kind.Reduces() {
-		if f.Op, f.Custom = simd.Op(c.Op), c.Combine != nil; !f.Custom {
-			if err := kernel.Check(c.Type.Number, c.Op); err != nil {
-				return err
-			}
+	switch {
+	case !c.Kind.Reduces():
+	case c.Combine == nil:
+		f.Op = simd.Op(c.Op)
+		if err := kernel.Check(c.Type.Number, c.Op); err != nil {
+			return err
 		}
+	case c.Kind == layout.Scan || c.Each:
+		return errors.New("a combine function works in neither a scan nor a call on each buffer")
+	default:
+		f.Custom = true // f.Op stays 0, which differs from every operator.
 	}
-	if c.Into != nil {
+	if c.Into != nil || c.Scale != 0 {
 		if err := f.checkScaled(c); err != nil {
 			return err
 		}
@@ -61,11 +66,13 @@ func (f *Flow) Check(c *Call) error {
 
 func (f *Flow) checkScaled(c *Call) error {
 	switch {
+	case c.Into == nil:
+		return errors.New("a scale needs a type for dst, even if that is the type of src")
 	case math.IsNaN(c.Scale):
 		return errors.New("the scale is NaN")
 	case !c.Type.Number.IsFloat() || !c.Into.Number.IsFloat():
 		return fmt.Errorf("a scaled sum needs floating-point types, not %v and %v", c.Into, c.Type)
-	case c.Kind != layout.AllReduce && c.Kind != layout.ReduceScatter || c.Op != kernel.Sum || c.Dst.Pieces.Len()+c.Src.Pieces.Len() > 0:
+	case c.Kind != layout.AllReduce && c.Kind != layout.ReduceScatter || f.Op != simd.Sum || c.Each || c.Dst.Pieces.Len()+c.Src.Pieces.Len() > 0:
 		return errors.New("only a sum of one buffer, in an allreduce or a reducescatter, can be scaled")
 	}
 	f.Scaled, f.Into, f.Scale = true, c.Into, c.Scale

@@ -71,7 +71,12 @@ func (f *Flow) checkEach(c *Call, dst, src *Buffer) error {
 	if c.Kind == layout.ReduceScatter || c.Kind == layout.Broadcast && c.Root == f.Rank {
 		wholes, parts, wholeList, partList, bounds, name = parts, wholes, partList, wholeList, f.Parts, "dst"
 	}
-	if c.Kind != layout.Broadcast && wholes.Len() != parts.Len() {
+	switch {
+	case c.Kind != layout.AllGather && c.Kind != layout.ReduceScatter && c.Kind != layout.Broadcast:
+		return fmt.Errorf("%v cannot apply to each buffer", c.Kind)
+	case dst.Len > 0 || src.Len > 0:
+		return errors.New("a call on each buffer takes lists of pieces, not a single buffer")
+	case c.Kind != layout.Broadcast && wholes.Len() != parts.Len():
 		return fmt.Errorf("there are %d dsts and %d srcs", dst.Pieces.Len(), src.Pieces.Len())
 	}
 	// The pieces are often of one length, so the work is done for each stretch of such.
@@ -114,15 +119,12 @@ func (f *Flow) checkEach(c *Call, dst, src *Buffer) error {
 	}
 	f.Dst, f.Src = l.dst.Buffer(), l.src.Buffer()
 	f.Count, f.Gives, f.Widest = int64(wholeList.Len()/size), f.Src.Len(), bounds[1]
-	switch c.Kind {
-	case layout.AllGather:
+	if c.Kind == layout.AllGather {
 		f.Gathered, f.Reach = true, bounds[1]
 		return l.checkPart(f, &f.Src, bounds[f.Rank])
-	case layout.ReduceScatter:
-		f.Dealt, f.Reach = true, f.Gives
-		return l.checkPart(f, &f.Dst, bounds[f.Rank])
 	}
-	return fmt.Errorf("%v cannot apply to each buffer", c.Kind)
+	f.Dealt, f.Reach = true, f.Gives
+	return l.checkPart(f, &f.Dst, bounds[f.Rank])
 }
 
 // A stretch is pieces first to end-1 of a list, which all have that many elements.
