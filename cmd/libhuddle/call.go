@@ -6,11 +6,12 @@ package main
 import "C"
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math"
+	"slices"
+	"strings"
 	"unsafe"
 
 	"github.com/huddle/huddle/collective"
@@ -35,88 +36,106 @@ var kinds = [...]struct{ plain, counted layout.Kind }{
 	C.HUDDLE_ALLTOALL:       {layout.AllToAll, layout.AllToAllV},
 }
 
-// translate sets call to a copy of from. It leaves what is wrong with from in call.Invalid,
-// so that the peers learn of it.
-func translate(call *op.Call, from *C.huddle_call, c *collective.Comm) {
-	var err error
-	if call.Kind = layout.Barrier; from.kind == 0 || int(from.kind) >= len(kinds) {
-		err = fmt.Errorf("%d is not a huddle_kind", from.kind)
-	} else if call.Kind = kinds[from.kind].plain; from.invalid == nil && call.Kind != layout.Barrier {
-		err = cmp.Or(setBuffers(call, from, c.Rank()), setCounts(call, from, c.Size()))
+// A translation is a huddle_call as the engine takes it. It copies all that describes the call,
+// into memory that the next call can use again.
+type translation struct {
+	label                op.Label
+	dstPieces, srcPieces [][]byte
+	dstCounts, srcCounts []int
+}
+
+// translate sets the zero call to from. It leaves a field that means nothing in Go in
+// call.Invalid, so that the peers learn of it. Package op checks all the rest.
+func (t *translation) translate(call *op.Call, from *C.checked_call, c *collective.Comm) {
+	if label := unsafe.String((*byte)(unsafe.Pointer(from.call.label)), from.label_length); label != "" {
+		if label != t.label.Text {
+			t.label = op.NewLabel(strings.Clone(label))
+		}
+		call.Label = t.label
 	}
-	if from.label != nil {
-		call.Label = op.NewLabel(C.GoString(from.label))
+	call.Kind = layout.Barrier
+	if kind := from.call.kind; kind != 0 && int(kind) < len(kinds) {
+		call.Kind = kinds[kind].plain
+	} else {
+		call.Invalid = fmt.Errorf("%d is not a huddle_kind", kind)
 	}
-	if call.Invalid = err; from.invalid != nil {
-		call.Invalid = errors.New(C.GoString(from.invalid))
+	if from.call.invalid != nil {
+		call.Invalid = errors.New(C.GoString(from.call.invalid))
+	}
+	if call.Invalid == nil && call.Kind != layout.Barrier {
+		call.Invalid = t.setBuffers(call, &from.call, c.Rank())
+	}
+	if call.Invalid == nil && call.Kind != layout.Barrier && (from.call.dst_counts != nil || from.call.src_counts != nil) {
+		call.Invalid = t.setCounts(call, &from.call, c.Size())
 	}
 }
 
-func setBuffers(call *op.Call, from *C.huddle_call, rank int) (err error) {
+func (t *translation) setBuffers(call *op.Call, from *C.huddle_call, rank int) (err error) {
 	if call.Type, err = typeOf(from._type); err != nil {
 		return err
 	}
-	call.Op, call.Root, call.Each = kernel.Op(min(from.op, math.MaxUint8)), int(from.root), from.each != 0
-	switch scaled, combines := from.dst_type != 0, from.combine != nil; {
-	case !scaled && from.scale != 0:
-		return errors.New("scale needs dst_type, even if that is the same as type")
-	case scaled && combines || call.Each && (scaled || combines):
-		return errors.New("a call takes at most one of each, dst_type and combine")
-	case combines:
+	call.Op, call.Root = kernel.Op(min(from.op, math.MaxUint8)), int(from.root)
+	call.Each, call.Scale = from.each != 0, float64(from.scale)
+	if from.combine != nil {
 		call.Combine = combiner{C.combine_of(from), call.Type.Elem.Size()}
 	}
-	dstType := call.Type
 	if from.dst_type != 0 {
-		if dstType, err = typeOf(from.dst_type); err != nil {
+		if call.Into, err = typeOf(from.dst_type); err != nil {
 			return err
 		}
-		call.Into, call.Scale = dstType, float64(from.scale)
+	}
+	dstType := call.Type
+	if call.Into != nil {
+		dstType = call.Into
 	}
 	root := call.Root == rank
 	if root || call.Kind != layout.Reduce && call.Kind != layout.Gather {
-		if call.Dst, err = bufferOf(from.dst, from.dst_count, from.dst_pieces, from.dst_piece_count, dstType); err != nil {
+		err = setBuffer(&call.Dst, &t.dstPieces, from.dst, from.dst_count, from.dst_pieces, from.dst_piece_count, dstType)
+	}
+	switch {
+	case err != nil || call.Kind == layout.Broadcast || !root && call.Kind == layout.Scatter:
+		return err
+	case from.src_pieces == from.dst_pieces && call.Dst.Pieces.Len() > 0 && from.src_piece_count == from.dst_piece_count:
+		call.Src.Pieces = call.Dst.Pieces // The checks then look at the list once.
+		return nil
+	}
+	return setBuffer(&call.Src, &t.srcPieces, from.src, from.src_count, from.src_pieces, from.src_piece_count, call.Type)
+}
+
+// setBuffer sets b to a caller's data, or else to its list of pieces, which it copies to room.
+func setBuffer(b *op.Buffer, room *[][]byte, data unsafe.Pointer, count C.size_t, list *C.huddle_piece, length C.size_t, t *op.Type) (err error) {
+	switch {
+	case list == nil && length == 0:
+		b.Len = int(count)
+		b.Data, err = memory(data, count, t)
+		return err
+	case list == nil:
+		return fmt.Errorf("a list of %d pieces is null", length)
+	case length > math.MaxInt32:
+		return fmt.Errorf("no buffer has %d pieces", length)
+	}
+	given, pieces := unsafe.Slice(list, length), slices.Grow((*room)[:0], int(length))[:length]
+	for i := range given {
+		// Go must not load a pointer that points nowhere, as an empty piece's may.
+		var data unsafe.Pointer
+		if given[i].count > 0 && *(*uintptr)(unsafe.Pointer(&given[i].data)) >= C.lowest_address {
+			data = given[i].data
+		}
+		if pieces[i], err = memory(data, given[i].count, t); err != nil {
 			return err
 		}
 	}
-	if call.Kind != layout.Broadcast && (root || call.Kind != layout.Scatter) {
-		call.Src, err = bufferOf(from.src, from.src_count, from.src_pieces, from.src_piece_count, call.Type)
-	}
-	return err
+	*room, *b = pieces, op.List(pieces)
+	return nil
 }
 
-func bufferOf(data unsafe.Pointer, count C.size_t, list *C.huddle_piece, length C.size_t, t *op.Type) (op.Buffer, error) {
-	if list == nil {
-		mem, err := memory(data, count, t)
-		return op.Buffer{Data: mem, Len: int(count)}, err
-	}
-	if length > math.MaxInt32 {
-		return op.Buffer{}, fmt.Errorf("no buffer has %d pieces", length)
-	}
-	given, pieces := unsafe.Slice(list, length), make([][]byte, length)
-	for i := range given {
-		// An empty piece's pointer may be anything, and Go must not load it.
-		if piece := &given[i]; piece.count > 0 {
-			var err error
-			if pieces[i], err = memory(piece.data, piece.count, t); err != nil {
-				return op.Buffer{}, err
-			}
-		}
-	}
-	return op.List(pieces), nil
-}
-
-func setCounts(call *op.Call, from *C.huddle_call, size int) error {
-	if from.dst_counts == nil && from.src_counts == nil {
-		return nil
-	}
-	deals := call.Kind == layout.ReduceScatter || call.Kind == layout.Scatter
-	gathers := call.Kind == layout.AllGather || call.Kind == layout.Gather
-	switch dst, src := countsOf(from.dst_counts, size), countsOf(from.src_counts, size); {
+func (t *translation) setCounts(call *op.Call, from *C.huddle_call, size int) error {
+	switch dst, src := copyCounts(&t.dstCounts, from.dst_counts, size), copyCounts(&t.srcCounts, from.src_counts, size); {
 	case call.Kind == layout.AllToAll && dst != nil && src != nil:
 		call.Counts, call.SendCounts = dst, src
-	case deals && dst == nil:
+	case call.Kind.Scatters() && dst == nil:
 		call.Counts = src
-	case gathers && src == nil:
+	case call.Kind.Gathers() && src == nil:
 		call.Counts = dst
 	default:
 		return fmt.Errorf("%v does not take these counts; see huddle_kind", call.Kind)
@@ -125,15 +144,12 @@ func setCounts(call *op.Call, from *C.huddle_call, size int) error {
 	return nil
 }
 
-func countsOf(list *C.size_t, size int) []int {
+func copyCounts(room *[]int, list *C.size_t, size int) []int {
 	if list == nil {
 		return nil
 	}
-	counts := make([]int, size)
-	for r, n := range unsafe.Slice(list, size) {
-		counts[r] = int(n)
-	}
-	return counts
+	*room = append((*room)[:0], unsafe.Slice((*int)(unsafe.Pointer(list)), size)...)
+	return *room
 }
 
 type combiner struct {
@@ -151,38 +167,39 @@ func refuse(c *collective.Comm, why string) error {
 }
 
 //export goDo
-func goDo(id C.uintptr_t, from *C.huddle_call) C.huddle_status {
+func goDo(id C.uintptr_t, from *C.checked_call) C.huddle_status {
 	return on(id, func(c *collective.Comm) error {
 		var call op.Call
-		translate(&call, from, c)
-		ctx, done := pollerFor(from.timeout)
-		defer done(ctx)
-		return (*engine.Comm)(c).Do(ctx, &call)
+		ctx := pollerFor(from.call.timeout)
+		ctx.room.translate(&call, from, c)
+		err := (*engine.Comm)(c).Do(ctx, &call)
+		ctx.release()
+		return err
 	})
 }
 
 //export goStart
-func goStart(id C.uintptr_t, from *C.huddle_call, out *C.uintptr_t) C.huddle_status {
+func goStart(id C.uintptr_t, from *C.checked_call, out *C.uintptr_t) C.huddle_status {
 	if out == nil {
 		return on(id, func(c *collective.Comm) error { return refuse(c, "huddle_start's pointer for the result is null") })
 	}
 	return begin(id, out, func(c *engine.Comm, w *work) error {
 		var call op.Call
-		translate(&call, from, (*collective.Comm)(c))
-		ctx, done := pollerFor(from.timeout)
+		ctx := pollerFor(from.call.timeout)
+		ctx.room.translate(&call, from, (*collective.Comm)(c))
 		do := func(ctx context.Context, lent *engine.Comm) error {
-			return abortOnPanic((*collective.Comm)(lent), func(*collective.Comm) error { return lent.Do(ctx, &call) })
+			return abortOnPanic(lent, func() error { return lent.Do(ctx, &call) })
 		}
 		if bytesIn(&call.Dst)+bytesIn(&call.Src) > heldBytes {
 			w.Work = c.Start(ctx, func(inner context.Context, lent *engine.Comm) error {
-				defer done(ctx)
+				defer ctx.release()
 				return do(inner, lent)
 			})
 			return nil
 		}
 		var run func()
 		w.Work, run = c.Prepare(ctx, do)
-		w.hold(c, run, func() { done(ctx) })
+		w.hold(c, run, ctx.release)
 		return nil
 	})
 }

@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"runtime/debug"
 	"time"
 
 	"github.com/huddle/huddle/collective"
@@ -18,31 +17,17 @@ import (
 
 var comms table[collective.Comm]
 
-// on is answer for a call on a comm.
+// on runs the body of an exported function on a comm.
 func on(id C.uintptr_t, f func(*collective.Comm) error) C.huddle_status {
 	held.Load().launch()
-	return answer(func() error {
-		switch c := comms.get(id); {
-		case c != nil:
-			return abortOnPanic(c, f)
-		case id == 0:
-			return invalid("the comm is null")
-		}
-		return fmt.Errorf("huddle: %w", collective.ErrClosed)
-	})
-}
-
-// abortOnPanic keeps the peers from waiting for a call that stopped halfway. That includes one
-// whose memory turns out to be read-only, or gone.
-func abortOnPanic(c *collective.Comm, f func(*collective.Comm) error) (err error) {
-	defer func() {
-		if v := recover(); v != nil {
-			err = crash(v)
-			c.Abort(err)
-		}
-	}()
-	debug.SetPanicOnFault(true)
-	return f(c)
+	c := comms.get(id)
+	switch {
+	case c != nil:
+		return guard(c, f)
+	case id == 0:
+		return answer(func() error { return invalid("the comm is null") })
+	}
+	return answer(func() error { return fmt.Errorf("huddle: %w", collective.ErrClosed) })
 }
 
 // addComm returns the handle for a new comm, or 0 for nil.
@@ -65,6 +50,10 @@ func duration(seconds C.double) time.Duration {
 //export goJoin
 func goJoin(config *C.huddle_config, out *C.uintptr_t) C.huddle_status {
 	join := func() (C.uintptr_t, error) {
+		C.protect_handlers()
+		if err := refreshEnvironment(); err != nil {
+			return 0, err
+		}
 		return addComm(inBackground(func(ctx context.Context) (*collective.Comm, error) { return joinWith(ctx, config) }))
 	}
 	return answer(func() error { return result(out, join) })
@@ -85,10 +74,11 @@ func joinWith(ctx context.Context, config *C.huddle_config) (*collective.Comm, e
 
 // ask returns -1 if there is no such comm.
 func ask(id C.uintptr_t, f func(*collective.Comm) int) C.int {
+	n := -1
 	if c := comms.get(id); c != nil {
-		return C.int(f(c))
+		guard(c, func(*collective.Comm) error { n = f(c); return nil })
 	}
-	return -1
+	return C.int(n)
 }
 
 //export goRank
@@ -108,8 +98,8 @@ func goSplit(id C.uintptr_t, color, key C.int, out *C.uintptr_t) C.huddle_status
 		if out == nil {
 			return refuse(c, "huddle_split's pointer for the result is null")
 		}
-		ctx, done := pollerFor(0)
-		defer done(ctx)
+		ctx := pollerFor(0)
+		defer ctx.release()
 		return result(out, func() (C.uintptr_t, error) { return addComm(c.Split(ctx, int(color), int(key))) })
 	})
 }
@@ -117,8 +107,8 @@ func goSplit(id C.uintptr_t, color, key C.int, out *C.uintptr_t) C.huddle_status
 //export goShrink
 func goShrink(id C.uintptr_t, out *C.uintptr_t) C.huddle_status {
 	return on(id, func(c *collective.Comm) error {
-		ctx, done := pollerFor(0)
-		defer done(ctx)
+		ctx := pollerFor(0)
+		defer ctx.release()
 		return result(out, func() (C.uintptr_t, error) { return addComm(c.Shrink(ctx)) })
 	})
 }

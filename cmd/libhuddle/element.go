@@ -21,9 +21,14 @@ var types = [...]kernel.Type{
 	C.HUDDLE_BOOL: kernel.Bool, C.HUDDLE_COMPLEX64: kernel.Complex64, C.HUDDLE_COMPLEX128: kernel.Complex128,
 }
 
+// A badType is a number that is no huddle_type. Leaving its text until later lets typeOf be inlined.
+type badType uint32
+
+func (t badType) Error() string { return fmt.Sprintf("%d is not a huddle_type", uint32(t)) }
+
 func typeOf(t C.huddle_type) (*op.Type, error) {
 	if t == 0 || int(t) >= len(types) {
-		return nil, fmt.Errorf("%d is not a huddle_type", t)
+		return nil, badType(t)
 	}
 	return op.NumberType(types[t]), nil
 }

@@ -34,8 +34,8 @@ func goGroup(id C.uintptr_t, origins *C.int, count C.size_t, name *C.char, timeo
 			for i, origin := range unsafe.Slice(origins, count) {
 				members[i] = int(origin)
 			}
-			ctx, done := pollerFor(0)
-			defer done(ctx)
+			ctx := pollerFor(0)
+			defer ctx.release()
 			formed, err := (*engine.Comm)(c).Form(ctx, members, C.GoString(name), timeoutOf(timeout))
 			return addComm((*collective.Comm)(formed), err)
 		})

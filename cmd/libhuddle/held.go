@@ -6,7 +6,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/internal/engine"
 )
 
@@ -32,7 +31,7 @@ func (w *work) hold(c *engine.Comm, run, done func()) {
 	}
 	w.since, w.body = time.Now(), func() {
 		defer done()
-		if err := abortOnPanic((*collective.Comm)(c), func(*collective.Comm) error { run(); return nil }); err != nil {
+		if err := abortOnPanic(c, func() error { run(); return nil }); err != nil {
 			w.Finish(err)
 		}
 	}

@@ -6,8 +6,12 @@
  * written in C and in Go can share a job. Every function is safe from any thread, but a
  * comm runs one collective at a time.
  *
- * The library does not survive fork. In the child of a process that has loaded it, every
- * call returns HUDDLE_FORKED and leaves the parent's comms alone.
+ * The library starts at its first call, and does not survive a fork after that. In such a child,
+ * every call returns HUDDLE_FORKED and leaves the parent's comms alone.
+ *
+ * It leaves the host's signal handlers, blocked signals, limits, floating-point settings and CPU
+ * affinity as they were, and reads the environment in huddle_join. The caller's functions that it
+ * calls run with the default floating-point settings. docs/c.md has the details.
  *
  * A program built with this header works with every later library. For that, a struct that
  * begins with struct_size may gain fields: zero it, and set struct_size to its sizeof.
@@ -55,8 +59,8 @@ size_t huddle_error_ranks(int *ranks, size_t max);
  * up if the result is not 0. A collective that it was running then breaks the comm; the two waits
  * may also return HUDDLE_PENDING. Null turns it off. Later versions may call it from other waits too.
  *
- * interrupted may call the library, but must not wait in it: there, huddle_wait takes any timeout
- * for 0, and the other calls above return HUDDLE_INVALID. */
+ * interrupted may call the library, where nothing then waits: huddle_wait takes any timeout for 0,
+ * and the other calls that could wait return HUDDLE_INVALID. */
 void huddle_set_interrupt(int (*interrupted)(void *arg), void *arg);
 
 /* ---- Groups ---- */
@@ -138,7 +142,7 @@ typedef enum {
 	HUDDLE_PRODUCT = 3,
 	HUDDLE_MIN = 4,
 	HUDDLE_MAX = 5,
-	HUDDLE_AND = 6, /* these three are for integers only */
+	HUDDLE_AND = 6, /* these three are for integers and bools only */
 	HUDDLE_OR = 7,
 	HUDDLE_XOR = 8,
 } huddle_op;
@@ -164,11 +168,12 @@ typedef struct {
 	size_t count; /* of elements */
 } huddle_piece;
 
-/* One collective. Fields that it does not need stay zero. If the ranks disagree about it, or
- * one has a bad argument, it fails on every rank before any buffer has changed.
+/* One collective. If the ranks disagree about it, or one has a bad argument, it fails on every
+ * rank before any buffer has changed. A buffer, an op, a combine or a root that its kind does not
+ * use is ignored, and a barrier has only a timeout, a label and invalid.
  *
- * dst and src may be the same, or one may be exactly this rank's shard of the other. They may
- * not overlap in any other way. */
+ * dst and src may be the same, or one may be exactly this rank's shard of the other. Any other
+ * overlap is refused, as is any in an all-to-all with counts. */
 typedef struct {
 	size_t struct_size;
 	huddle_kind kind;
@@ -187,7 +192,8 @@ typedef struct {
 	size_t dst_piece_count;
 	const huddle_piece *src_pieces;
 	size_t src_piece_count;
-	/* If not 0, an all-gather, a reduce-scatter or a broadcast applies to each pair of pieces instead. */
+	/* If not 0, an all-gather, a reduce-scatter or a broadcast applies to each pair of pieces instead.
+	 * It is refused with any other kind, with counts, and with a buffer that is not in pieces. */
 	int each;
 
 	/* If set, the length of each rank's shard of dst or src. */
@@ -204,7 +210,8 @@ typedef struct {
 	huddle_type dst_type;
 
 	/* If set, this replaces op. It combines next into acc element by element, in rank order, on
-	 * any part of the buffer and on any rank. It goes with neither each nor dst_type. */
+	 * any part of the buffer and on any rank. It is refused in a scan, and with each or dst_type.
+	 * Ranks can compare only whether they have a function, so name it in the label. */
 	void (*combine)(void *acc, const void *next, size_t count, void *arg);
 	void *combine_arg;
 } huddle_call;
@@ -258,9 +265,10 @@ huddle_status huddle_start(huddle_comm comm, const huddle_call *call, huddle_wor
 huddle_status huddle_start_send(huddle_comm comm, const void *src, size_t count, huddle_type type, int to, int tag, huddle_work *work);
 huddle_status huddle_start_recv(huddle_comm comm, void *dst, size_t count, huddle_type type, int from, int tag, huddle_work *work);
 
-/* Runs a function on another thread, with no other collective of comm between its own. It must
- * use the comm that it is lent, and only until it returns. If it cannot make all the calls that
- * its peers expect, it must abort that comm. The work fails only if the function was not run. */
+/* Runs a function on another thread, with no other collective of comm between its own. It is lent a
+ * comm for those, which is closed when it returns; on that thread, comm stands for the lent one. To
+ * give up on calls that its peers expect, it aborts either. The work fails only if the function was
+ * not run. */
 huddle_status huddle_start_function(huddle_comm comm, void (*function)(huddle_comm lent, void *arg), void *arg, huddle_work *work);
 
 /* Returns the work's outcome, as often as it is asked, or HUDDLE_PENDING if there is none after

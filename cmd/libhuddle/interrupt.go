@@ -9,8 +9,10 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/huddle/huddle/internal/machine/cpu"
 	"github.com/huddle/huddle/internal/queue"
 )
 
@@ -23,55 +25,63 @@ var errInterrupted = errors.New("interrupted")
 // and then to look at its context, so Err is where it is asked.
 type poller struct {
 	context.Context
-	cancel context.CancelCauseFunc
+	cancel    context.CancelCauseFunc
+	stopTimer context.CancelFunc // if there is a deadline
 
-	mu    sync.Mutex
-	looks int // in this call; a quick one never reads the clock
-	asked time.Time
+	looks atomic.Uint32 // in this call, up to quickLooks+1; two at once may count as one
+	asked atomic.Int64  // when the function was, in nanoseconds since loaded
+
+	room translation // for the call, so that one pool serves for both
 }
 
-// pollers has some that have no deadline, and have not ended.
-var pollers = sync.Pool{New: func() any { return newPoller(context.Background()) }}
+// quickLooks is how many looks at its context a call gets before they read the clock.
+const quickLooks = 2
 
-func newPoller(parent context.Context) *poller {
-	p := new(poller)
+var loaded = time.Now()
+
+// pollers has some that have no deadline, and have not ended.
+var pollers = sync.Pool{New: func() any { return newPoller(context.Background(), nil) }}
+
+func newPoller(parent context.Context, stopTimer context.CancelFunc) *poller {
+	p := &poller{stopTimer: stopTimer}
 	p.Context, p.cancel = context.WithCancelCause(parent)
 	return p
 }
 
-// pollerFor returns a call's context, and a function to call when the call is over.
-func pollerFor(timeout C.double) (*poller, func(*poller)) {
+// pollerFor returns a call's context, to be released when the call is over.
+func pollerFor(timeout C.double) *poller {
 	if timeout > 0 {
-		ctx, cancel := context.WithTimeout(context.Background(), duration(timeout))
-		return newPoller(ctx), func(*poller) { cancel() }
+		return newPoller(context.WithTimeout(context.Background(), duration(timeout)))
 	}
-	return pollers.Get().(*poller), (*poller).recycle
+	return pollers.Get().(*poller)
 }
 
-func (p *poller) recycle() {
-	p.mu.Lock()
-	p.looks = 0
-	p.mu.Unlock()
-	if p.Context.Err() == nil {
+func (p *poller) release() {
+	if p.stopTimer != nil {
+		p.stopTimer()
+	} else if p.Context.Err() == nil {
+		cpu.StoreRelease(&p.looks, 0)
 		pollers.Put(p)
 	}
 }
 
 func (p *poller) Err() error {
-	if p.due() && C.interrupted() != 0 {
-		p.cancel(errInterrupted)
+	looks := p.looks.Load()
+	if looks < quickLooks {
+		cpu.StoreRelease(&p.looks, looks+1)
+		return p.Context.Err()
+	}
+	switch now := int64(time.Since(loaded)); {
+	case looks == quickLooks:
+		p.looks.Store(looks + 1)
+		p.asked.Store(now)
+	case now-p.asked.Load() >= int64(pollEvery):
+		p.asked.Store(now)
+		if C.interrupted() != 0 {
+			p.cancel(errInterrupted)
+		}
 	}
 	return p.Context.Err()
-}
-
-func (p *poller) due() bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.looks++; p.looks < 3 || p.looks > 3 && time.Since(p.asked) < pollEvery {
-		return false
-	}
-	p.asked = time.Now()
-	return p.looks > 3
 }
 
 // inBackground serves a call that sleeps without looking at its context. It runs f on another

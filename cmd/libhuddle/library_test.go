@@ -11,6 +11,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -18,31 +20,62 @@ import (
 	"github.com/huddle/huddle/collective"
 )
 
-// TestFromC builds the library, and runs C programs on it. Without a C compiler there is
-// no cgo, and so no test.
-func TestFromC(t *testing.T) {
+// A toolchain builds C programs on the library.
+type toolchain struct{ dir, library string }
+
+// build builds the library. Without a C compiler there is no cgo, and so no test.
+func build(t testing.TB) toolchain {
+	t.Helper()
 	if testing.Short() {
 		t.Skip("builds the library")
 	}
+	dir := t.TempDir()
+	w := toolchain{dir, filepath.Join(dir, "libhuddle.so")}
+	run(t, "go", "build", "-buildmode=c-shared", "-buildvcs=false", "-o", w.library, ".")
+	return w
+}
+
+// compile returns the program of a source file.
+func (w toolchain) compile(t testing.TB, source string, flags ...string) string {
+	t.Helper()
+	program := filepath.Join(w.dir, rand.Text())
+	cc := strings.Fields(cmp.Or(os.Getenv("CC"), "cc"))
+	run(t, slices.Concat(cc, []string{"-std=c99", "-O1", "-Wall", "-Werror", "-I.", "-o", program, source}, flags)...)
+	return program
+}
+
+func run(t testing.TB, args ...string) string {
+	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 	defer cancel()
-	run := func(t *testing.T, args ...string) string {
-		t.Helper()
-		out, err := exec.CommandContext(ctx, args[0], args[1:]...).CombinedOutput()
-		if err != nil {
-			t.Fatalf("%s: %v\n%s", args, err, out)
-		}
-		return string(out)
+	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
+	cmd.WaitDelay = time.Second
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s: %v\n%s", args, err, out)
 	}
-	dir := t.TempDir()
-	library, huddle := filepath.Join(dir, "libhuddle.so"), filepath.Join(dir, "huddle")
-	run(t, "go", "build", "-buildmode=c-shared", "-buildvcs=false", "-o", library, ".")
+	return string(out)
+}
+
+// TestFromC runs C programs on the library.
+func TestFromC(t *testing.T) {
+	w, ctx := build(t), t.Context()
+	library, huddle := w.library, filepath.Join(w.dir, "huddle")
 	run(t, "go", "build", "-buildvcs=false", "-o", huddle, "../huddle")
-	compile := func(source string) string {
-		program := filepath.Join(dir, filepath.Base(source)+".out")
-		cc := strings.Fields(cmp.Or(os.Getenv("CC"), "cc"))
-		run(t, append(cc, "-std=c99", "-pedantic", "-Wall", "-Werror", "-I.", "-o", program, source, library)...)
-		return program
+	compile := func(source string) string { return w.compile(t, source, "-pedantic", library) }
+
+	for how, flag := range map[string]string{"linked": library, "dlopen": `-DLIBRARY="` + library + `"`} {
+		guest := w.compile(t, "testdata/guest.c", flag, "-rdynamic", "-pthread", "-lm", "-ldl")
+		for _, name := range []string{
+			"environment", "late_handler", "early_handlers", "shared_signals", "blocked_signals",
+			"floats", "limits", "pinned", "openmp", "threads", "loading",
+		} {
+			t.Run("guest/"+how+"/"+name, func(t *testing.T) {
+				if out := run(t, guest, name); !strings.Contains(out, "passed") {
+					t.Errorf("it did not pass:\n%s", out)
+				}
+			})
+		}
 	}
 
 	t.Run("symbols", func(t *testing.T) {
@@ -79,6 +112,18 @@ func TestFromC(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			out := run(t, huddle, "run", "-n", "3", "-min", fmt.Sprint(survivors), "-time-limit", "1m", checks, name)
 			if strings.Count(out, "passed") != survivors {
+				t.Errorf("not all ranks passed:\n%s", out)
+			}
+		})
+	}
+
+	// Between them, these take every path, with one chunk and with many.
+	model := w.compile(t, "testdata/model.c", "-pedantic", library)
+	for size, setting := range map[int]string{1: "HUDDLE_CHUNK=", 2: "HUDDLE_CHUNK=1k", 3: "HUDDLE_CHUNK=", 4: "HUDDLE_INLINE=16"} {
+		t.Run(fmt.Sprint("model/ranks=", size), func(t *testing.T) {
+			n := strconv.Itoa(size)
+			out := run(t, "env", setting, huddle, "run", "-n", n, "-time-limit", "2m", model, n, "1000")
+			if strings.Count(out, "passed") != size {
 				t.Errorf("not all ranks passed:\n%s", out)
 			}
 		})

@@ -45,8 +45,8 @@ func goAllocShared(id C.uintptr_t, bytes C.size_t, out *C.uintptr_t) C.huddle_st
 			return refuse(c, "huddle_alloc_shared's pointer for the result is null")
 		}
 		return result(out, func() (C.uintptr_t, error) {
-			ctx, done := pollerFor(0)
-			defer done(ctx)
+			ctx := pollerFor(0)
+			defer ctx.release()
 			mem, err := collective.AllocShared[byte](ctx, c, int(bytes))
 			return addAllocation(c, mem, err)
 		})

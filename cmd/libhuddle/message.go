@@ -67,13 +67,13 @@ func (x transfer) start(id C.uintptr_t, name string, out *C.uintptr_t) C.huddle_
 			return invalid("%v", x.err)
 		}
 		var run func()
-		ctx, done := pollerFor(0)
+		ctx := pollerFor(0)
 		w.message = new(mail.Status)
 		w.Work, run = c.PrepareExchange(ctx, name, x.typ, x.send, x.recv, w.message)
 		alone := exchanging.Add(1) == 1
 		w.hold(c, run, func() {
 			exchanging.Add(-1)
-			done(ctx)
+			ctx.release()
 		})
 		if !alone || len(cmp.Or(x.send, x.recv).Data) > heldBytes {
 			w.launch()

@@ -1,12 +1,13 @@
 //go:build linux && cgo
 
 /* The functions of huddle.h. Each calls its twin in Go, after doing what Go cannot: refusing
- * to enter a runtime that a fork has left without its threads, and keeping from it pointers
- * that point nowhere. */
+ * to enter a runtime that a fork has left without its threads, readying the thread (guest.h),
+ * and keeping from Go pointers that point nowhere. */
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "guest.h"
 #include "shim.h"
 
 /* This keeps the twins, whose names are as plain as goSend, out of the library's symbols. */
@@ -23,14 +24,8 @@ typedef struct {
 } failure;
 
 static pthread_key_t latest;
-static int forked;
 
-static void note_fork(void) { forked = 1; }
-
-__attribute__((constructor)) static void set_up(void) {
-	pthread_key_create(&latest, free);
-	pthread_atfork(NULL, NULL, note_fork);
-}
+__attribute__((constructor)) static void set_up(void) { pthread_key_create(&latest, free); }
 
 void keep_failure(const char *text, size_t length, const int *ranks, size_t count) {
 	free(pthread_getspecific(latest));
@@ -64,9 +59,17 @@ static huddle_status refuse_child(void) {
 	                             "start it with exec, as multiprocessing's spawn does");
 }
 
-#define GO(call) (forked ? refuse_child() : (call))
+/* The value of a call into Go, or else of if_forked. */
+#define GO_OR(if_forked, call)                           \
+	(forked ? (if_forked) : __extension__({              \
+		float_state host_state = enter_go();             \
+		__auto_type result = (call);                     \
+		leave_go(host_state);                            \
+		result;                                          \
+	}))
+#define GO(call) GO_OR(refuse_child(), call)
 #define ID(handle) ((uintptr_t)(handle))
-#define DATA(pointer, count) ((count) ? (void *)(pointer) : NULL)
+#define DATA(pointer, count) ((count) && ID(pointer) >= lowest_address ? (void *)(pointer) : NULL)
 
 /* Copies a struct that begins with struct_size, from any version of the header. It reports
  * whether that size is set, and no field is set that this version lacks. */
@@ -80,15 +83,19 @@ static int upgrade(void *ours, size_t size, const void *theirs) {
 	return 1;
 }
 
-static huddle_call *upgrade_call(huddle_call *ours, const huddle_call *theirs) {
-	if (!upgrade(ours, sizeof *ours, theirs))
+static inline checked_call *upgrade_call(checked_call *checked, const huddle_call *theirs) {
+	huddle_call *ours = &checked->call;
+	if (theirs && theirs->struct_size == sizeof *ours)
+		*ours = *theirs;
+	else if (!upgrade(ours, sizeof *ours, theirs))
 		ours->invalid = "the call is null, lacks its struct_size, or sets a field that this library does not have";
 	ours->dst = DATA(ours->dst, ours->dst_count);
 	ours->src = DATA(ours->src, ours->src_count);
-	return ours;
+	checked->label_length = ours->label ? strlen(ours->label) : 0;
+	return checked;
 }
 
-static _Thread_local struct {
+static THREAD_LOCAL struct {
 	int (*function)(void *);
 	void *arg;
 	int running; /* the call that it interrupts cannot move, so its own calls must not wait */
@@ -120,9 +127,19 @@ void call_combine(callback combine, void *acc, const void *next, size_t count) {
 	((void (*)(void *, const void *, size_t, void *))combine.function)(acc, next, count, (void *)combine.arg);
 }
 
-void call_function(callback function, uintptr_t lent) {
+/* While this thread runs the function of a huddle_start_function: its comm, and the one that it is lent. */
+static THREAD_LOCAL struct { uintptr_t comm, lent; } background;
+
+void call_function(callback function, uintptr_t comm, uintptr_t lent) {
+	background.comm = comm;
+	background.lent = lent;
 	((void (*)(huddle_comm, void *))function.function)((huddle_comm)lent, (void *)function.arg);
+	background.comm = background.lent = 0;
 }
+
+/* ID, for a call that takes its turn among the collectives. On its own comm, a background function
+ * would wait for itself. */
+#define TURN(handle) (ID(handle) == background.comm ? background.lent : ID(handle))
 
 huddle_status huddle_join(const huddle_config *config, huddle_comm *comm) {
 	huddle_config ours;
@@ -130,12 +147,12 @@ huddle_status huddle_join(const huddle_config *config, huddle_comm *comm) {
 	return WAIT(goJoin(config ? &ours : NULL, (uintptr_t *)comm));
 }
 
-int huddle_rank(huddle_comm comm) { return forked ? -1 : goRank(ID(comm)); }
-int huddle_size(huddle_comm comm) { return forked ? -1 : goSize(ID(comm)); }
-int huddle_origin(huddle_comm comm, int rank) { return forked ? -1 : goOrigin(ID(comm), rank); }
+int huddle_rank(huddle_comm comm) { return GO_OR(-1, goRank(ID(comm))); }
+int huddle_size(huddle_comm comm) { return GO_OR(-1, goSize(ID(comm))); }
+int huddle_origin(huddle_comm comm, int rank) { return GO_OR(-1, goOrigin(ID(comm), rank)); }
 
 huddle_status huddle_split(huddle_comm comm, int color, int key, huddle_comm *part) {
-	return WAIT(goSplit(ID(comm), color, key, (uintptr_t *)part));
+	return WAIT(goSplit(TURN(comm), color, key, (uintptr_t *)part));
 }
 
 huddle_status huddle_group(huddle_comm comm, const int *origins, size_t count, const char *name, double timeout, huddle_comm *group) {
@@ -146,7 +163,7 @@ huddle_status huddle_set_timeouts(huddle_comm comm, double collectives, double m
 	return GO(goSetTimeouts(ID(comm), collectives, messages));
 }
 
-size_t huddle_lost(huddle_comm comm, int *ranks, size_t max) { return forked ? 0 : goLost(ID(comm), DATA(ranks, max), max); }
+size_t huddle_lost(huddle_comm comm, int *ranks, size_t max) { return GO_OR(0, goLost(ID(comm), DATA(ranks, max), max)); }
 
 huddle_status huddle_shrink(huddle_comm comm, huddle_comm *survivors) {
 	return WAIT(goShrink(ID(comm), (uintptr_t *)survivors));
@@ -156,8 +173,8 @@ huddle_status huddle_abort(huddle_comm comm, const char *cause) { return GO(goAb
 huddle_status huddle_close(huddle_comm comm) { return GO(goClose(ID(comm))); }
 
 huddle_status huddle_do(huddle_comm comm, const huddle_call *call) {
-	huddle_call ours;
-	return WAIT(goDo(ID(comm), upgrade_call(&ours, call)));
+	checked_call ours;
+	return WAIT(goDo(TURN(comm), upgrade_call(&ours, call)));
 }
 
 static huddle_status do_short(huddle_comm comm, huddle_kind kind, void *dst, size_t dst_count, const void *src,
@@ -185,20 +202,20 @@ huddle_status huddle_allgather(huddle_comm comm, void *dst, const void *src, siz
 }
 
 huddle_status huddle_send(huddle_comm comm, const void *src, size_t count, huddle_type type, int to, int tag) {
-	return GO(goSend(ID(comm), DATA(src, count), count, type, to, tag));
+	return WAIT(goSend(ID(comm), DATA(src, count), count, type, to, tag));
 }
 
 huddle_status huddle_recv(huddle_comm comm, void *dst, size_t count, huddle_type type, int from, int tag, huddle_message *message) {
-	return GO(goRecv(ID(comm), DATA(dst, count), count, type, from, tag, message));
+	return WAIT(goRecv(ID(comm), DATA(dst, count), count, type, from, tag, message));
 }
 
 huddle_status huddle_sendrecv(huddle_comm comm, void *dst, size_t dst_count, const void *src, size_t src_count,
                               huddle_type type, int from, int to, int tag, huddle_message *message) {
-	return GO(goSendRecv(ID(comm), DATA(dst, dst_count), dst_count, DATA(src, src_count), src_count, type, from, to, tag, message));
+	return WAIT(goSendRecv(ID(comm), DATA(dst, dst_count), dst_count, DATA(src, src_count), src_count, type, from, to, tag, message));
 }
 
 huddle_status huddle_probe(huddle_comm comm, huddle_type type, int from, int tag, huddle_message *message) {
-	return GO(goProbe(ID(comm), type, from, tag, message));
+	return WAIT(goProbe(ID(comm), type, from, tag, message));
 }
 
 huddle_status huddle_try_probe(huddle_comm comm, huddle_type type, int from, int tag, huddle_message *message) {
@@ -206,8 +223,8 @@ huddle_status huddle_try_probe(huddle_comm comm, huddle_type type, int from, int
 }
 
 huddle_status huddle_start(huddle_comm comm, const huddle_call *call, huddle_work *work) {
-	huddle_call ours;
-	return GO(goStart(ID(comm), upgrade_call(&ours, call), (uintptr_t *)work));
+	checked_call ours;
+	return GO(goStart(TURN(comm), upgrade_call(&ours, call), (uintptr_t *)work));
 }
 
 huddle_status huddle_start_send(huddle_comm comm, const void *src, size_t count, huddle_type type, int to, int tag, huddle_work *work) {
@@ -219,7 +236,7 @@ huddle_status huddle_start_recv(huddle_comm comm, void *dst, size_t count, huddl
 }
 
 huddle_status huddle_start_function(huddle_comm comm, void (*function)(huddle_comm, void *), void *arg, huddle_work *work) {
-	return GO(goStartFunction(ID(comm), (callback){ID(function), ID(arg)}, (uintptr_t *)work));
+	return GO(goStartFunction(TURN(comm), (callback){ID(function), ID(arg)}, (uintptr_t *)work));
 }
 
 huddle_status huddle_wait(huddle_work work, double timeout, huddle_message *message) {
@@ -237,7 +254,7 @@ huddle_status huddle_alloc(huddle_comm comm, size_t bytes, void **data) {
 }
 
 huddle_status huddle_alloc_shared(huddle_comm comm, size_t bytes, void **data) {
-	return WAIT(goAllocShared(ID(comm), bytes, (uintptr_t *)data));
+	return WAIT(goAllocShared(TURN(comm), bytes, (uintptr_t *)data));
 }
 
 huddle_status huddle_free(void *data) { return GO(goFree(ID(data))); }

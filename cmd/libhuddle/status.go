@@ -13,6 +13,7 @@ import (
 	"unsafe"
 
 	"github.com/huddle/huddle/collective"
+	"github.com/huddle/huddle/internal/engine"
 )
 
 // errPending is HUDDLE_PENDING.
@@ -36,15 +37,30 @@ func invalid(format string, args ...any) error {
 	return fmt.Errorf("huddle: %w: %s", collective.ErrInvalid, fmt.Sprintf(format, args...))
 }
 
-// answer runs the body of an exported function. A failure, even a panic, becomes the
-// calling thread's latest.
-func answer(f func() error) (status C.huddle_status) {
+// answer runs the body of an exported function that needs no comm.
+func answer(f func() error) C.huddle_status {
+	return guard(nil, func(*collective.Comm) error { return f() })
+}
+
+// guard runs the body of an exported function. A failure, even a panic, becomes the calling
+// thread's latest. A panic also aborts c, as in abortOnPanic.
+//
+// It leaves f about 120 KiB of stack to spare. A signal handler of the host's that lacks SA_ONSTACK
+// runs there, and Go makes no room for it. Blocking signals instead would cost every call two
+// system calls. Stacks are powers of two, so a frame of just over 128 KiB needs one of 256. While
+// the frame is live the collector does not shrink that, and nothing touches the frame's pages.
+func guard(c *collective.Comm, f func(*collective.Comm) error) (status C.huddle_status) {
+	if f == nil {
+		var frame [128 << 10]byte
+		keep(&frame)
+	}
 	defer func() {
 		if v := recover(); v != nil {
-			status = fail(crash(v))
+			status = fail(crash(c, v))
 		}
 	}()
-	switch err := f(); {
+	debug.SetPanicOnFault(true)
+	switch err := f(c); {
 	case err == nil:
 		return C.HUDDLE_OK
 	case errors.Is(err, errPending):
@@ -54,11 +70,31 @@ func answer(f func() error) (status C.huddle_status) {
 	}
 }
 
-func crash(v any) error {
+//go:noinline
+func keep(*[128 << 10]byte) {}
+
+// abortOnPanic keeps the peers from waiting for a call that stopped halfway. That includes one
+// whose memory turns out to be read-only, or gone.
+func abortOnPanic(c *engine.Comm, f func() error) (err error) {
+	defer func() {
+		if v := recover(); v != nil {
+			err = crash((*collective.Comm)(c), v)
+		}
+	}()
+	debug.SetPanicOnFault(true)
+	return f()
+}
+
+// crash returns the error for a panic, and aborts c with it unless that is nil.
+func crash(c *collective.Comm, v any) error {
+	err := fmt.Errorf("huddle: panic: %v\n\n%s", v, debug.Stack())
 	if fault, ok := v.(interface{ Addr() uintptr }); ok {
-		return fmt.Errorf("huddle: the memory at %#x is read-only or not mapped", fault.Addr())
+		err = fmt.Errorf("huddle: the memory at %#x is read-only or not mapped", fault.Addr())
 	}
-	return fmt.Errorf("huddle: panic: %v\n\n%s", v, debug.Stack())
+	if c != nil {
+		c.Abort(err)
+	}
+	return err
 }
 
 func fail(err error) C.huddle_status {

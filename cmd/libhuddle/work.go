@@ -55,7 +55,7 @@ func goStartFunction(id C.uintptr_t, function C.callback, out *C.uintptr_t) C.hu
 		w.Work = c.Start(context.Background(), func(_ context.Context, lent *engine.Comm) error {
 			handle := comms.add((*collective.Comm)(lent))
 			defer comms.take(handle)
-			C.call_function(function, handle)
+			C.call_function(function, id, handle)
 			return nil
 		})
 		return nil

@@ -2,23 +2,15 @@
 #define _DEFAULT_SOURCE
 #include <math.h>
 #include <signal.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "huddle.h"
+#include "expect.h"
 
 static huddle_comm comm;
 static int rank;
 
-#define EXPECT(condition) \
-	((condition) ? (void)0 : (fprintf(stderr, "line %d: not %s\n%s\n", __LINE__, #condition, huddle_error_text()), exit(1)))
-#define OK(call) EXPECT((call) == HUDDLE_OK)
-#define FAILS(call, status, text) EXPECT((call) == (status) && strstr(huddle_error_text(), text))
-#define CALL(...) (&(huddle_call){.struct_size = sizeof(huddle_call), __VA_ARGS__})
 #define INTS(k, ...) huddle_do(comm, CALL(.kind = k, .type = HUDDLE_INT32, __VA_ARGS__))
 #define HAS(array, ...) EXPECT(!memcmp(array, (int32_t[]){__VA_ARGS__}, sizeof((int32_t[]){__VA_ARGS__})))
 
@@ -122,7 +114,7 @@ static void messages(void) {
 static void square_the_sum(huddle_comm lent, void *x) {
 	OK(huddle_allreduce(lent, x, x, 1, HUDDLE_INT32, HUDDLE_SUM));
 	*(int32_t *)x *= *(int32_t *)x;
-	OK(huddle_allreduce(lent, x, x, 1, HUDDLE_INT32, HUDDLE_MIN));
+	OK(huddle_allreduce(comm, x, x, 1, HUDDLE_INT32, HUDDLE_MIN)); /* Here it stands for lent. */
 }
 
 static void background(void) {
@@ -191,9 +183,14 @@ static void bad_input(void) {
 		{CALL(.kind = HUDDLE_BROADCAST, .type = HUDDLE_INT32, .dst_count = 1), "is null"},
 		{CALL(.kind = HUDDLE_BROADCAST, .type = HUDDLE_INT32, .dst = x, .dst_count = -1), "no buffer has"},
 		{CALL(.kind = HUDDLE_BROADCAST, .type = HUDDLE_INT32, .dst = MAP_FAILED, .dst_count = 1), "no buffer has"},
-		{CALL(.kind = HUDDLE_ALLREDUCE, .type = HUDDLE_FLOAT32, .op = HUDDLE_SUM, .scale = 0.5), "needs dst_type"},
-		{CALL(.kind = HUDDLE_ALLREDUCE, .type = HUDDLE_FLOAT32, .op = HUDDLE_SUM, .dst_type = HUDDLE_FLOAT16, .combine = digits), "at most one"},
+		{CALL(.kind = HUDDLE_ALLREDUCE, .type = HUDDLE_FLOAT32, .op = HUDDLE_SUM, .scale = 0.5), "needs a type for dst"},
+		{CALL(.kind = HUDDLE_ALLREDUCE, .type = HUDDLE_FLOAT32, .op = HUDDLE_SUM, .dst_type = HUDDLE_FLOAT16, .combine = digits), "can be scaled"},
 		{CALL(.kind = HUDDLE_ALLGATHER, .type = HUDDLE_INT32, .src_counts = (size_t[3]){0}), "these counts"},
+		{CALL(.kind = HUDDLE_SCAN, .type = HUDDLE_INT32, .combine = digits), "scan"},
+		{CALL(.kind = HUDDLE_BROADCAST, .type = HUDDLE_INT32, .dst = x, .dst_count = 4, .each = 1), "lists of pieces"},
+		{CALL(.kind = HUDDLE_BROADCAST, .type = HUDDLE_INT32, .dst_piece_count = 2), "2 pieces is null"},
+		{CALL(.kind = HUDDLE_BROADCAST, .type = HUDDLE_INT32, .dst = (void *)8, .dst_count = 1), "is null"},
+		{CALL(.kind = HUDDLE_BROADCAST, .type = HUDDLE_INT32, .dst_pieces = &(huddle_piece){(void *)8, 1}, .dst_piece_count = 1), "is null"},
 		{CALL(.kind = HUDDLE_BARRIER, .invalid = "out of cheese"), "out of cheese"},
 	};
 	for (size_t i = 0; i < sizeof bad / sizeof *bad; i++) {
@@ -201,6 +198,7 @@ static void bad_input(void) {
 		blames(1);
 	}
 	FAILS(huddle_do(comm, CALL(.kind = HUDDLE_BARRIER, .label = rank ? "b" : "a")), HUDDLE_MISMATCH, "disagree");
+	FAILS(INTS(HUDDLE_ALLREDUCE, .op = HUDDLE_SUM, .combine = rank ? digits : NULL), HUDDLE_MISMATCH, "with a function");
 	FAILS(rank == 1 ? huddle_start(comm, CALL(.kind = HUDDLE_BARRIER), NULL) : huddle_barrier(comm), rank == 1 ? HUDDLE_INVALID : HUDDLE_MISMATCH, "null");
 	FAILS(rank == 1 ? huddle_start_function(comm, NULL, NULL, &(huddle_work){0}) : huddle_barrier(comm), rank == 1 ? HUDDLE_INVALID : HUDDLE_MISMATCH, "null");
 	FAILS(huddle_send(comm, MAP_FAILED, 1, HUDDLE_INT32, 0, 0), HUDDLE_INVALID, "no buffer has");
@@ -226,7 +224,11 @@ static void bad_input(void) {
 	}
 }
 
-static int on_second_poll(void *polls) { return ++*(int *)polls == 2; }
+static int on_second_poll(void *polls) {
+	FAILS(huddle_barrier(comm), HUDDLE_INVALID, "interrupts another call");
+	FAILS(huddle_probe(comm, HUDDLE_INT32, 1, 0, NULL), HUDDLE_INVALID, "interrupts another call");
+	return ++*(int *)polls == 2;
+}
 
 static void giving_up(void) {
 	for (int way = 0; way < 3; way++) {
