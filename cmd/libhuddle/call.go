@@ -6,6 +6,7 @@ package main
 import "C"
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,18 +23,10 @@ import (
 	"github.com/huddle/huddle/internal/op"
 )
 
-// kinds has each huddle_kind's plain form, and its form with counts if it has one.
-var kinds = [...]struct{ plain, counted layout.Kind }{
-	C.HUDDLE_BARRIER:        {plain: layout.Barrier},
-	C.HUDDLE_BROADCAST:      {plain: layout.Broadcast},
-	C.HUDDLE_ALLREDUCE:      {plain: layout.AllReduce},
-	C.HUDDLE_REDUCE:         {plain: layout.Reduce},
-	C.HUDDLE_REDUCE_SCATTER: {layout.ReduceScatter, layout.ReduceScatterV},
-	C.HUDDLE_SCAN:           {plain: layout.Scan},
-	C.HUDDLE_ALLGATHER:      {layout.AllGather, layout.AllGatherV},
-	C.HUDDLE_GATHER:         {layout.Gather, layout.GatherV},
-	C.HUDDLE_SCATTER:        {layout.Scatter, layout.ScatterV},
-	C.HUDDLE_ALLTOALL:       {layout.AllToAll, layout.AllToAllV},
+var kinds = [...]layout.Kind{
+	C.HUDDLE_BARRIER: layout.Barrier, C.HUDDLE_BROADCAST: layout.Broadcast, C.HUDDLE_ALLREDUCE: layout.AllReduce,
+	C.HUDDLE_REDUCE: layout.Reduce, C.HUDDLE_REDUCE_SCATTER: layout.ReduceScatter, C.HUDDLE_SCAN: layout.Scan,
+	C.HUDDLE_ALLGATHER: layout.AllGather, C.HUDDLE_GATHER: layout.Gather, C.HUDDLE_SCATTER: layout.Scatter, C.HUDDLE_ALLTOALL: layout.AllToAll,
 }
 
 // A translation is a huddle_call as the engine takes it. It copies all that describes the call,
@@ -54,23 +47,23 @@ func (t *translation) translate(call *op.Call, from *C.checked_call, c *collecti
 		call.Label = t.label
 	}
 	call.Kind = layout.Barrier
-	if kind := from.call.kind; kind != 0 && int(kind) < len(kinds) {
-		call.Kind = kinds[kind].plain
-	} else {
-		call.Invalid = fmt.Errorf("%d is not a huddle_kind", kind)
+	kind := from.call.kind
+	known := kind != 0 && int(kind) < len(kinds)
+	if known {
+		call.Kind = kinds[kind]
 	}
-	if from.call.invalid != nil {
+	switch {
+	case from.call.invalid != nil:
 		call.Invalid = errors.New(C.GoString(from.call.invalid))
-	}
-	if call.Invalid == nil && call.Kind != layout.Barrier {
-		call.Invalid = t.setBuffers(call, &from.call, c.Rank())
-	}
-	if call.Invalid == nil && call.Kind != layout.Barrier && (from.call.dst_counts != nil || from.call.src_counts != nil) {
-		call.Invalid = t.setCounts(call, &from.call, c.Size())
+	case !known:
+		call.Invalid = fmt.Errorf("%d is not a huddle_kind", kind)
+	case call.Kind != layout.Barrier:
+		call.Invalid = t.setData(call, &from.call, c)
 	}
 }
 
-func (t *translation) setBuffers(call *op.Call, from *C.huddle_call, rank int) (err error) {
+// setData is the part of translate that a barrier lacks.
+func (t *translation) setData(call *op.Call, from *C.huddle_call, c *collective.Comm) (err error) {
 	if call.Type, err = typeOf(from._type); err != nil {
 		return err
 	}
@@ -84,16 +77,17 @@ func (t *translation) setBuffers(call *op.Call, from *C.huddle_call, rank int) (
 			return err
 		}
 	}
-	dstType := call.Type
-	if call.Into != nil {
-		dstType = call.Into
+	if from.dst_counts != nil || from.src_counts != nil {
+		if err := t.setCounts(call, from, c.Size()); err != nil {
+			return err
+		}
 	}
-	root := call.Root == rank
-	if root || call.Kind != layout.Reduce && call.Kind != layout.Gather {
-		err = setBuffer(&call.Dst, &t.dstPieces, from.dst, from.dst_count, from.dst_pieces, from.dst_piece_count, dstType)
+	hasDst, hasSrc := op.Uses(call.Kind, call.Root == c.Rank())
+	if hasDst {
+		err = setBuffer(&call.Dst, &t.dstPieces, from.dst, from.dst_count, from.dst_pieces, from.dst_piece_count, cmp.Or(call.Into, call.Type))
 	}
 	switch {
-	case err != nil || call.Kind == layout.Broadcast || !root && call.Kind == layout.Scatter:
+	case err != nil || !hasSrc:
 		return err
 	case from.src_pieces == from.dst_pieces && call.Dst.Pieces.Len() > 0 && from.src_piece_count == from.dst_piece_count:
 		call.Src.Pieces = call.Dst.Pieces // The checks then look at the list once.
@@ -140,7 +134,7 @@ func (t *translation) setCounts(call *op.Call, from *C.huddle_call, size int) er
 	default:
 		return fmt.Errorf("%v does not take these counts; see huddle_kind", call.Kind)
 	}
-	call.Kind = kinds[from.kind].counted
+	call.Kind = op.WithCounts(call.Kind)
 	return nil
 }
 
@@ -161,11 +155,6 @@ func (f combiner) Combine(acc, next []byte) {
 	C.call_combine(f.function, buffer.Pointer(acc), buffer.Pointer(next), C.size_t(len(acc)/f.size))
 }
 
-// refuse takes this rank's part in a collective that it cannot make.
-func refuse(c *collective.Comm, why string) error {
-	return (*engine.Comm)(c).Do(context.Background(), &op.Call{Kind: layout.Barrier, Invalid: errors.New(why)})
-}
-
 //export goDo
 func goDo(id C.uintptr_t, from *C.checked_call) C.huddle_status {
 	return on(id, func(c *collective.Comm) error {
@@ -180,9 +169,6 @@ func goDo(id C.uintptr_t, from *C.checked_call) C.huddle_status {
 
 //export goStart
 func goStart(id C.uintptr_t, from *C.checked_call, out *C.uintptr_t) C.huddle_status {
-	if out == nil {
-		return on(id, func(c *collective.Comm) error { return refuse(c, "huddle_start's pointer for the result is null") })
-	}
 	return begin(id, out, func(c *engine.Comm, w *work) error {
 		var call op.Call
 		ctx := pollerFor(from.call.timeout)

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/huddle/huddle/collective"
+	"github.com/huddle/huddle/internal/queue"
 )
 
 var comms table[collective.Comm]
@@ -30,12 +31,17 @@ func on(id C.uintptr_t, f func(*collective.Comm) error) C.huddle_status {
 	return answer(func() error { return fmt.Errorf("huddle: %w", collective.ErrClosed) })
 }
 
-// addComm returns the handle for a new comm, or 0 for nil.
-func addComm(c *collective.Comm, err error) (C.uintptr_t, error) {
-	if c == nil {
-		return 0, err
-	}
-	return comms.add(c), nil
+// form runs a call that waits for other ranks and makes a comm, unless that is nil.
+func form(id C.uintptr_t, out *C.uintptr_t, f func(context.Context, *collective.Comm) (*collective.Comm, error)) C.huddle_status {
+	return on(id, func(c *collective.Comm) error {
+		ctx := pollerFor(0)
+		defer ctx.release()
+		made, err := f(ctx, c)
+		if made != nil {
+			*out = comms.add(made)
+		}
+		return err
+	})
 }
 
 // duration rounds away from zero, which has a meaning of its own.
@@ -49,22 +55,31 @@ func duration(seconds C.double) time.Duration {
 
 //export goJoin
 func goJoin(config *C.huddle_config, out *C.uintptr_t) C.huddle_status {
-	join := func() (C.uintptr_t, error) {
+	return answer(func() error {
 		C.protect_handlers()
 		if err := refreshEnvironment(); err != nil {
-			return 0, err
+			return err
 		}
-		return addComm(inBackground(func(ctx context.Context) (*collective.Comm, error) { return joinWith(ctx, config) }))
-	}
-	return answer(func() error { return result(out, join) })
+		// A join sleeps without looking at its context. So it runs on another goroutine, and
+		// the caller's thread is free to ask whether it has been interrupted.
+		ctx, cancel := context.WithCancelCause(context.Background())
+		w := queue.NewWork()
+		go func() {
+			c, err := join(ctx, config)
+			if err == nil {
+				*out = comms.add(c)
+			}
+			w.Finish(err)
+		}()
+		_, _ = firstToEnd([]*collective.Work{(*collective.Work)(w)}, -1)
+		cancel(errInterrupted)
+		return w.Wait()
+	})
 }
 
-func joinWith(ctx context.Context, config *C.huddle_config) (*collective.Comm, error) {
-	switch {
-	case config == nil:
+func join(ctx context.Context, config *C.huddle_config) (*collective.Comm, error) {
+	if config == nil {
 		return collective.JoinEnv(ctx)
-	case config.struct_size == 0:
-		return nil, invalid("the config lacks its struct_size, or sets a field that this library does not have")
 	}
 	return collective.Join(ctx, collective.Config{
 		Name: C.GoString(config.name), Rank: int(config.rank), Size: int(config.size),
@@ -94,23 +109,14 @@ func goOrigin(id C.uintptr_t, rank C.int) C.int {
 
 //export goSplit
 func goSplit(id C.uintptr_t, color, key C.int, out *C.uintptr_t) C.huddle_status {
-	return on(id, func(c *collective.Comm) error {
-		if out == nil {
-			return refuse(c, "huddle_split's pointer for the result is null")
-		}
-		ctx := pollerFor(0)
-		defer ctx.release()
-		return result(out, func() (C.uintptr_t, error) { return addComm(c.Split(ctx, int(color), int(key))) })
+	return form(id, out, func(ctx context.Context, c *collective.Comm) (*collective.Comm, error) {
+		return c.Split(ctx, int(color), int(key))
 	})
 }
 
 //export goShrink
 func goShrink(id C.uintptr_t, out *C.uintptr_t) C.huddle_status {
-	return on(id, func(c *collective.Comm) error {
-		ctx := pollerFor(0)
-		defer ctx.release()
-		return result(out, func() (C.uintptr_t, error) { return addComm(c.Shrink(ctx)) })
-	})
+	return form(id, out, func(ctx context.Context, c *collective.Comm) (*collective.Comm, error) { return c.Shrink(ctx) })
 }
 
 //export goAbort

@@ -6,6 +6,7 @@ package main
 import "C"
 
 import (
+	"context"
 	"time"
 	"unsafe"
 
@@ -25,20 +26,16 @@ func timeoutOf(seconds C.double) time.Duration {
 
 //export goGroup
 func goGroup(id C.uintptr_t, origins *C.int, count C.size_t, name *C.char, timeout C.double, out *C.uintptr_t) C.huddle_status {
-	return on(id, func(c *collective.Comm) error {
-		return result(out, func() (C.uintptr_t, error) {
-			if origins == nil || count > layout.MaxRanks {
-				return 0, invalid("huddle_group needs between 1 and %d origins", layout.MaxRanks)
-			}
-			members := make([]int, count)
-			for i, origin := range unsafe.Slice(origins, count) {
-				members[i] = int(origin)
-			}
-			ctx := pollerFor(0)
-			defer ctx.release()
-			formed, err := (*engine.Comm)(c).Form(ctx, members, C.GoString(name), timeoutOf(timeout))
-			return addComm((*collective.Comm)(formed), err)
-		})
+	return form(id, out, func(ctx context.Context, c *collective.Comm) (*collective.Comm, error) {
+		if origins == nil || count > layout.MaxRanks {
+			return nil, invalid("huddle_group needs between 1 and %d origins", layout.MaxRanks)
+		}
+		members := make([]int, count)
+		for i, origin := range unsafe.Slice(origins, count) {
+			members[i] = int(origin)
+		}
+		formed, err := (*engine.Comm)(c).Form(ctx, members, C.GoString(name), timeoutOf(timeout))
+		return (*collective.Comm)(formed), err
 	})
 }
 
@@ -57,11 +54,9 @@ func goLost(id C.uintptr_t, ranks *C.int, most C.size_t) C.size_t {
 		return 0
 	}
 	lost := (*engine.Comm)(c).Lost()
-	if ranks != nil {
-		stored := unsafe.Slice(ranks, min(most, C.size_t(len(lost))))
-		for i := range stored {
-			stored[i] = C.int(lost[i])
-		}
+	stored := unsafe.Slice(ranks, min(most, C.size_t(len(lost))))
+	for i := range stored {
+		stored[i] = C.int(lost[i])
 	}
 	return C.size_t(len(lost))
 }

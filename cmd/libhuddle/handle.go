@@ -59,12 +59,3 @@ func (t *table[T]) take(id C.uintptr_t) *T {
 	}
 	return nil
 }
-
-// result stores what f makes in out, or 0 if it fails.
-func result(out *C.uintptr_t, f func() (C.uintptr_t, error)) (err error) {
-	if out == nil {
-		return invalid("the pointer for the result is null")
-	}
-	*out, err = f()
-	return err
-}

@@ -13,8 +13,8 @@
  * affinity as they were, and reads the environment in huddle_join. The caller's functions that it
  * calls run with the default floating-point settings. docs/c.md has the details.
  *
- * A program built with this header works with every later library. For that, a struct that
- * begins with struct_size may gain fields: zero it, and set struct_size to its sizeof.
+ * Zero a struct that begins with struct_size, and set that to its sizeof. Such a struct may gain
+ * fields, and one of another size than the library's is refused.
  */
 #ifndef HUDDLE_H
 #define HUDDLE_H

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/huddle/huddle/internal/machine/cpu"
-	"github.com/huddle/huddle/internal/queue"
 )
 
 const pollEvery = 50 * time.Millisecond
@@ -82,21 +81,4 @@ func (p *poller) Err() error {
 		}
 	}
 	return p.Context.Err()
-}
-
-// inBackground serves a call that sleeps without looking at its context. It runs f on another
-// goroutine, so that the caller's thread is free to ask whether it has been interrupted.
-func inBackground[T any](f func(context.Context) (T, error)) (result T, err error) {
-	ctx, cancel := context.WithCancelCause(context.Background())
-	defer cancel(nil)
-	w := &work{Work: queue.NewWork()}
-	go func() {
-		defer w.Finish(nil)
-		result, err = f(ctx)
-	}()
-	if !w.endsWithin(-1) {
-		cancel(errInterrupted)
-		<-w.Done()
-	}
-	return result, err
 }

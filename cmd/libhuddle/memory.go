@@ -6,9 +6,8 @@ package main
 import "C"
 
 import (
-	"unsafe"
-
 	"github.com/huddle/huddle/collective"
+	"github.com/huddle/huddle/internal/machine/buffer"
 )
 
 // An allocation is memory that C holds by its address.
@@ -19,37 +18,30 @@ type allocation struct {
 
 var allocations table[allocation]
 
-func addAllocation(c *collective.Comm, mem []byte, err error) (C.uintptr_t, error) {
-	if len(mem) == 0 {
-		return 0, err
+func addAllocation(c *collective.Comm, mem []byte, out *C.uintptr_t) {
+	if len(mem) > 0 {
+		*out = C.uintptr_t(buffer.Address(mem))
+		allocations.put(*out, &allocation{c, mem})
 	}
-	address := C.uintptr_t(uintptr(unsafe.Pointer(&mem[0])))
-	allocations.put(address, &allocation{c, mem})
-	return address, nil
 }
 
 //export goAlloc
 func goAlloc(id C.uintptr_t, bytes C.size_t, out *C.uintptr_t) C.huddle_status {
 	return on(id, func(c *collective.Comm) error {
-		return result(out, func() (C.uintptr_t, error) {
-			mem, err := collective.Alloc[byte](c, int(bytes))
-			return addAllocation(c, mem, err)
-		})
+		mem, err := collective.Alloc[byte](c, int(bytes))
+		addAllocation(c, mem, out)
+		return err
 	})
 }
 
 //export goAllocShared
 func goAllocShared(id C.uintptr_t, bytes C.size_t, out *C.uintptr_t) C.huddle_status {
 	return on(id, func(c *collective.Comm) error {
-		if out == nil {
-			return refuse(c, "huddle_alloc_shared's pointer for the result is null")
-		}
-		return result(out, func() (C.uintptr_t, error) {
-			ctx := pollerFor(0)
-			defer ctx.release()
-			mem, err := collective.AllocShared[byte](ctx, c, int(bytes))
-			return addAllocation(c, mem, err)
-		})
+		ctx := pollerFor(0)
+		defer ctx.release()
+		mem, err := collective.AllocShared[byte](ctx, c, int(bytes))
+		addAllocation(c, mem, out)
+		return err
 	})
 }
 

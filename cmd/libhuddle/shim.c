@@ -2,7 +2,7 @@
 
 /* The functions of huddle.h. Each calls its twin in Go, after doing what Go cannot: refusing
  * to enter a runtime that a fork has left without its threads, readying the thread (guest.h),
- * and keeping from Go pointers that point nowhere. */
+ * and keeping from Go pointers that point nowhere and structs of another size. */
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -70,25 +70,24 @@ static huddle_status refuse_child(void) {
 #define GO(call) GO_OR(refuse_child(), call)
 #define ID(handle) ((uintptr_t)(handle))
 #define DATA(pointer, count) ((count) && ID(pointer) >= lowest_address ? (void *)(pointer) : NULL)
+#define INVALID(why) refuse(HUDDLE_INVALID, "huddle: invalid argument: " why)
+#define OTHER_SIZE(type) "struct_size is not the size of this library's " #type "; set it, and build with this library's huddle.h"
+#define NO_RESULT "the pointer for the result is null"
 
-/* Copies a struct that begins with struct_size, from any version of the header. It reports
- * whether that size is set, and no field is set that this version lacks. */
-static int upgrade(void *ours, size_t size, const void *theirs) {
-	size_t given = theirs ? *(const size_t *)theirs : 0;
-	memset(ours, 0, size);
-	if (given <= sizeof given || given > 4096) return 0;
-	memcpy(ours, theirs, given < size ? given : size);
-	for (size_t i = size; i < given; i++)
-		if (((const char *)theirs)[i]) return 0;
-	return 1;
+/* The value of a call that stores a handle or an address in *out, which stays null if it fails. */
+#define STORING(out, call) ((out) ? (*(out) = NULL, (call)) : INVALID(NO_RESULT))
+
+/* Takes this rank's part in a collective that it cannot make, so that its peers do not wait. */
+static huddle_status refuse_collective(huddle_comm comm, const char *why) {
+	return huddle_do(comm, &(huddle_call){.struct_size = sizeof(huddle_call), .invalid = why});
 }
 
-static inline checked_call *upgrade_call(checked_call *checked, const huddle_call *theirs) {
+static inline checked_call *check_call(checked_call *checked, const huddle_call *theirs) {
 	huddle_call *ours = &checked->call;
 	if (theirs && theirs->struct_size == sizeof *ours)
 		*ours = *theirs;
-	else if (!upgrade(ours, sizeof *ours, theirs))
-		ours->invalid = "the call is null, lacks its struct_size, or sets a field that this library does not have";
+	else
+		*ours = (huddle_call){.invalid = theirs ? OTHER_SIZE(huddle_call) : "the call is null"};
 	ours->dst = DATA(ours->dst, ours->dst_count);
 	ours->src = DATA(ours->src, ours->src_count);
 	checked->label_length = ours->label ? strlen(ours->label) : 0;
@@ -114,12 +113,8 @@ int interrupted(void) {
 	return answer;
 }
 
-static huddle_status refuse_handler(void) {
-	return refuse(HUDDLE_INVALID, "huddle: invalid argument: a handler cannot run a collective, or wait, while it interrupts another call");
-}
-
 /* GO, for a call that may wait. */
-#define WAIT(call) (interrupt.running ? refuse_handler() : GO(call))
+#define WAIT(call) (interrupt.running ? INVALID("a handler cannot run a collective, or wait, while it interrupts another call") : GO(call))
 
 callback combine_of(const huddle_call *call) { return (callback){ID(call->combine), ID(call->combine_arg)}; }
 
@@ -142,9 +137,8 @@ void call_function(callback function, uintptr_t comm, uintptr_t lent) {
 #define TURN(handle) (ID(handle) == background.comm ? background.lent : ID(handle))
 
 huddle_status huddle_join(const huddle_config *config, huddle_comm *comm) {
-	huddle_config ours;
-	if (!upgrade(&ours, sizeof ours, config)) ours.struct_size = 0;
-	return WAIT(goJoin(config ? &ours : NULL, (uintptr_t *)comm));
+	if (config && config->struct_size != sizeof *config) return STORING(comm, INVALID(OTHER_SIZE(huddle_config)));
+	return STORING(comm, WAIT(goJoin((huddle_config *)config, (uintptr_t *)comm)));
 }
 
 int huddle_rank(huddle_comm comm) { return GO_OR(-1, goRank(ID(comm))); }
@@ -152,21 +146,22 @@ int huddle_size(huddle_comm comm) { return GO_OR(-1, goSize(ID(comm))); }
 int huddle_origin(huddle_comm comm, int rank) { return GO_OR(-1, goOrigin(ID(comm), rank)); }
 
 huddle_status huddle_split(huddle_comm comm, int color, int key, huddle_comm *part) {
-	return WAIT(goSplit(TURN(comm), color, key, (uintptr_t *)part));
+	if (!part) return refuse_collective(comm, NO_RESULT);
+	return STORING(part, WAIT(goSplit(TURN(comm), color, key, (uintptr_t *)part)));
 }
 
 huddle_status huddle_group(huddle_comm comm, const int *origins, size_t count, const char *name, double timeout, huddle_comm *group) {
-	return WAIT(goGroup(ID(comm), DATA(origins, count), count, (char *)name, timeout, (uintptr_t *)group));
+	return STORING(group, WAIT(goGroup(ID(comm), DATA(origins, count), count, (char *)name, timeout, (uintptr_t *)group)));
 }
 
 huddle_status huddle_set_timeouts(huddle_comm comm, double collectives, double messages) {
 	return GO(goSetTimeouts(ID(comm), collectives, messages));
 }
 
-size_t huddle_lost(huddle_comm comm, int *ranks, size_t max) { return GO_OR(0, goLost(ID(comm), DATA(ranks, max), max)); }
+size_t huddle_lost(huddle_comm comm, int *ranks, size_t max) { return GO_OR(0, goLost(ID(comm), ranks, ranks ? max : 0)); }
 
 huddle_status huddle_shrink(huddle_comm comm, huddle_comm *survivors) {
-	return WAIT(goShrink(ID(comm), (uintptr_t *)survivors));
+	return STORING(survivors, WAIT(goShrink(ID(comm), (uintptr_t *)survivors)));
 }
 
 huddle_status huddle_abort(huddle_comm comm, const char *cause) { return GO(goAbort(ID(comm), (char *)cause)); }
@@ -174,7 +169,7 @@ huddle_status huddle_close(huddle_comm comm) { return GO(goClose(ID(comm))); }
 
 huddle_status huddle_do(huddle_comm comm, const huddle_call *call) {
 	checked_call ours;
-	return WAIT(goDo(TURN(comm), upgrade_call(&ours, call)));
+	return WAIT(goDo(TURN(comm), check_call(&ours, call)));
 }
 
 static huddle_status do_short(huddle_comm comm, huddle_kind kind, void *dst, size_t dst_count, const void *src,
@@ -201,42 +196,56 @@ huddle_status huddle_allgather(huddle_comm comm, void *dst, const void *src, siz
 	return do_short(comm, HUDDLE_ALLGATHER, dst, count * huddle_size(comm), src, count, type, 0, 0);
 }
 
+/* The fields of a transfer's two halves. */
+#define SENDING(pointer, count) .src = DATA(pointer, count), .src_count = (count), .to = to
+#define RECEIVING(pointer, count) .dst = DATA(pointer, count), .dst_count = (count), .from = from
+
 huddle_status huddle_send(huddle_comm comm, const void *src, size_t count, huddle_type type, int to, int tag) {
-	return WAIT(goSend(ID(comm), DATA(src, count), count, type, to, tag));
+	transfer x = {verb_send, type, tag, SENDING(src, count)};
+	return WAIT(goExchange(ID(comm), &x, NULL));
 }
 
 huddle_status huddle_recv(huddle_comm comm, void *dst, size_t count, huddle_type type, int from, int tag, huddle_message *message) {
-	return WAIT(goRecv(ID(comm), DATA(dst, count), count, type, from, tag, message));
+	transfer x = {verb_recv, type, tag, RECEIVING(dst, count)};
+	return WAIT(goExchange(ID(comm), &x, message));
 }
 
 huddle_status huddle_sendrecv(huddle_comm comm, void *dst, size_t dst_count, const void *src, size_t src_count,
                               huddle_type type, int from, int to, int tag, huddle_message *message) {
-	return WAIT(goSendRecv(ID(comm), DATA(dst, dst_count), dst_count, DATA(src, src_count), src_count, type, from, to, tag, message));
+	transfer x = {verb_sendrecv, type, tag, SENDING(src, src_count), RECEIVING(dst, dst_count)};
+	return WAIT(goExchange(ID(comm), &x, message));
 }
 
 huddle_status huddle_probe(huddle_comm comm, huddle_type type, int from, int tag, huddle_message *message) {
-	return WAIT(goProbe(ID(comm), type, from, tag, message));
+	transfer x = {verb_probe, type, tag, .from = from};
+	return WAIT(goExchange(ID(comm), &x, message));
 }
 
 huddle_status huddle_try_probe(huddle_comm comm, huddle_type type, int from, int tag, huddle_message *message) {
-	return GO(goTryProbe(ID(comm), type, from, tag, message));
+	transfer x = {verb_probe, type, tag, .from = from};
+	return GO(goTryProbe(ID(comm), &x, message));
 }
 
 huddle_status huddle_start(huddle_comm comm, const huddle_call *call, huddle_work *work) {
 	checked_call ours;
-	return GO(goStart(TURN(comm), upgrade_call(&ours, call), (uintptr_t *)work));
+	if (!work) return refuse_collective(comm, NO_RESULT);
+	return STORING(work, GO(goStart(TURN(comm), check_call(&ours, call), (uintptr_t *)work)));
 }
 
 huddle_status huddle_start_send(huddle_comm comm, const void *src, size_t count, huddle_type type, int to, int tag, huddle_work *work) {
-	return GO(goStartSend(ID(comm), DATA(src, count), count, type, to, tag, (uintptr_t *)work));
+	transfer x = {verb_send, type, tag, SENDING(src, count)};
+	return STORING(work, GO(goStartExchange(ID(comm), &x, (uintptr_t *)work)));
 }
 
 huddle_status huddle_start_recv(huddle_comm comm, void *dst, size_t count, huddle_type type, int from, int tag, huddle_work *work) {
-	return GO(goStartRecv(ID(comm), DATA(dst, count), count, type, from, tag, (uintptr_t *)work));
+	transfer x = {verb_recv, type, tag, RECEIVING(dst, count)};
+	return STORING(work, GO(goStartExchange(ID(comm), &x, (uintptr_t *)work)));
 }
 
 huddle_status huddle_start_function(huddle_comm comm, void (*function)(huddle_comm, void *), void *arg, huddle_work *work) {
-	return GO(goStartFunction(TURN(comm), (callback){ID(function), ID(arg)}, (uintptr_t *)work));
+	if (!work) return refuse_collective(comm, NO_RESULT);
+	if (!function) return STORING(work, refuse_collective(comm, "the function is null"));
+	return STORING(work, GO(goStartFunction(TURN(comm), (callback){ID(function), ID(arg)}, (uintptr_t *)work)));
 }
 
 huddle_status huddle_wait(huddle_work work, double timeout, huddle_message *message) {
@@ -244,23 +253,32 @@ huddle_status huddle_wait(huddle_work work, double timeout, huddle_message *mess
 }
 
 huddle_status huddle_wait_any(const huddle_work *works, size_t count, int *index) {
+	if (!index) return INVALID(NO_RESULT);
+	*index = -1;
+	if (!works && count) return INVALID("the list of works is null");
 	return WAIT(goWaitAny(DATA(works, count), count, index));
 }
 
 huddle_status huddle_release(huddle_work work) { return GO(goRelease(ID(work))); }
 
 huddle_status huddle_alloc(huddle_comm comm, size_t bytes, void **data) {
-	return GO(goAlloc(ID(comm), bytes, (uintptr_t *)data));
+	return STORING(data, GO(goAlloc(ID(comm), bytes, (uintptr_t *)data)));
 }
 
 huddle_status huddle_alloc_shared(huddle_comm comm, size_t bytes, void **data) {
-	return WAIT(goAllocShared(TURN(comm), bytes, (uintptr_t *)data));
+	if (!data) return refuse_collective(comm, NO_RESULT);
+	return STORING(data, WAIT(goAllocShared(TURN(comm), bytes, (uintptr_t *)data)));
 }
 
 huddle_status huddle_free(void *data) { return GO(goFree(ID(data))); }
 
-huddle_status huddle_get_stats(huddle_comm comm, huddle_stats *stats) { return GO(goStats(ID(comm), stats)); }
+huddle_status huddle_get_stats(huddle_comm comm, huddle_stats *stats) {
+	if (!stats) return INVALID(NO_RESULT);
+	if (stats->struct_size != sizeof *stats) return INVALID(OTHER_SIZE(huddle_stats));
+	return GO(goStats(ID(comm), stats));
+}
 
 huddle_status huddle_waited_for(huddle_comm comm, double *seconds, size_t count) {
+	if (!seconds && count) return INVALID(NO_RESULT);
 	return GO(goWaitedFor(ID(comm), DATA(seconds, count), count));
 }

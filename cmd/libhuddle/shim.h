@@ -19,6 +19,15 @@ typedef struct {
 	size_t label_length;
 } checked_call;
 
+/* A call on messages. Its verb says which of the two halves it has; a probe has only from. */
+typedef struct {
+	enum { verb_send, verb_recv, verb_sendrecv, verb_probe } verb;
+	huddle_type element;
+	int tag, to, from;
+	void *src, *dst;
+	size_t src_count, dst_count;
+} transfer;
+
 void protect_handlers(void);
 char *copy_environment(size_t *length); /* each entry ends with a zero byte; the caller frees it */
 

@@ -7,7 +7,7 @@ import "C"
 
 import (
 	"context"
-	"slices"
+	"math"
 	"time"
 	"unsafe"
 
@@ -31,26 +31,17 @@ var works table[work]
 // that work's outcome.
 func begin(id C.uintptr_t, out *C.uintptr_t, f func(*engine.Comm, *work) error) C.huddle_status {
 	return on(id, func(c *collective.Comm) error {
-		return result(out, func() (C.uintptr_t, error) {
-			w := new(work)
-			if err := f((*engine.Comm)(c), w); err != nil {
-				return 0, err
-			}
-			return works.add(w), nil
-		})
+		w := new(work)
+		err := f((*engine.Comm)(c), w)
+		if err == nil {
+			*out = works.add(w)
+		}
+		return err
 	})
 }
 
 //export goStartFunction
 func goStartFunction(id C.uintptr_t, function C.callback, out *C.uintptr_t) C.huddle_status {
-	if function.function == 0 || out == nil {
-		return on(id, func(c *collective.Comm) error {
-			if out != nil {
-				*out = 0
-			}
-			return refuse(c, "huddle_start_function's function, or its pointer for the result, is null")
-		})
-	}
 	return begin(id, out, func(c *engine.Comm, w *work) error {
 		w.Work = c.Start(context.Background(), func(_ context.Context, lent *engine.Comm) error {
 			handle := comms.add((*collective.Comm)(lent))
@@ -75,86 +66,61 @@ func goWait(id C.uintptr_t, timeout C.double, message *C.huddle_message) C.huddl
 		if limit < 0 && w.claim() {
 			w.body()
 		}
-		if !w.endsWithin(limit) {
-			return errPending
+		if !w.Finished() {
+			if i, err := firstToEnd([]*collective.Work{(*collective.Work)(w.Work)}, limit); i < 0 {
+				return err
+			}
 		}
-		err := w.Wait()
 		if w.message != nil {
 			describeMessage(message, *w.message)
 		}
-		return err
+		return w.Wait()
 	})
-}
-
-// endsWithin has no limit below 0, and also gives up if the thread is interrupted.
-func (w *work) endsWithin(limit time.Duration) bool {
-	if w.Finished() {
-		return true
-	}
-	held.Load().launch()
-	if limit == 0 {
-		return false
-	}
-	var expired <-chan time.Time
-	if limit > 0 {
-		expired = time.After(limit)
-	}
-	for {
-		select {
-		case <-w.Done():
-			return true
-		case <-expired:
-			return false
-		case <-time.After(pollEvery):
-			if C.interrupted() != 0 {
-				return false
-			}
-		}
-	}
 }
 
 //export goWaitAny
 func goWaitAny(ids *C.uintptr_t, count C.size_t, index *C.int) C.huddle_status {
 	return answer(func() error {
-		if index == nil || ids == nil && count > 0 {
-			return invalid("the works or the pointer for the index is null")
-		}
-		*index = -1
-		held.Load().launch()
 		var list []*collective.Work
-		for _, id := range unsafe.Slice(ids, count) {
-			switch w := works.get(id); {
-			case w != nil:
-				list = append(list, (*collective.Work)(w.Work))
-			case id == 0:
-				list = append(list, nil)
-			default:
+		var indexes []int // in ids
+		for i, id := range unsafe.Slice(ids, count) {
+			if w := works.get(id); w != nil {
+				list, indexes = append(list, (*collective.Work)(w.Work)), append(indexes, i)
+			} else if id != 0 {
 				return errNoWork
 			}
 		}
-		i, err := waitAny(list)
-		*index = C.int(i)
+		if list == nil {
+			return nil
+		}
+		i, err := firstToEnd(list, -1)
+		if i >= 0 {
+			*index = C.int(indexes[i])
+		}
 		return err
 	})
 }
 
-// waitAny is collective.WaitAny, but returns errPending if the thread is interrupted.
-func waitAny(list []*collective.Work) (int, error) {
-	if !slices.ContainsFunc(list, func(w *collective.Work) bool { return w != nil }) {
-		return -1, nil
+// firstToEnd is collective.WaitAny, but returns -1 and errPending if the thread is interrupted, or
+// after limit unless that is negative.
+func firstToEnd(list []*collective.Work, limit time.Duration) (int, error) {
+	held.Load().launch()
+	if limit < 0 {
+		limit = math.MaxInt64
 	}
-	for {
+	for begun, left := time.Now(), limit; left > 0; left = limit - time.Since(begun) {
 		tick := queue.NewWork()
-		timer := time.AfterFunc(pollEvery, func() { tick.Finish(nil) })
+		timer := time.AfterFunc(min(left, pollEvery), func() { tick.Finish(nil) })
 		i, err := collective.WaitAny(append(list, (*collective.Work)(tick))...)
 		timer.Stop()
 		if i < len(list) {
 			return i, err
 		}
-		if C.interrupted() != 0 {
-			return -1, errPending
+		if left > pollEvery && C.interrupted() != 0 {
+			break
 		}
 	}
+	return -1, errPending
 }
 
 //export goRelease

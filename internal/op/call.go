@@ -46,6 +46,24 @@ type Call struct {
 	Invalid error
 }
 
+// Uses reports which buffers a rank has in a call of that kind.
+func Uses(k layout.Kind, isRoot bool) (dst, src bool) {
+	if isRoot || !k.Rooted() {
+		return true, k != layout.Broadcast
+	}
+	fromRoot := k == layout.Broadcast || k.Scatters()
+	return fromRoot, !fromRoot
+}
+
+// WithCounts returns the V form of a kind, or 0 if it has none.
+func WithCounts(k layout.Kind) layout.Kind {
+	switch k {
+	case layout.ReduceScatter, layout.AllGather, layout.Gather, layout.Scatter, layout.AllToAll:
+		return k + 1
+	}
+	return 0
+}
+
 // A Buffer is a caller's slice, or a list of slices laid end to end.
 type Buffer struct {
 	Data   []byte

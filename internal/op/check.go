@@ -84,22 +84,18 @@ func (f *Flow) checkScaled(c *Call) error {
 // ranks that it takes from.
 func (f *Flow) orient(c *Call) (dst, src *Buffer) {
 	root := c.Root == f.Rank
-	switch c.Kind {
-	case layout.Broadcast:
-		if root {
-			f.End = 0
-			return &none, &c.Dst
-		}
-		fallthrough
-	case layout.Scatter, layout.ScatterV:
-		if f.First, f.End = c.Root, c.Root+1; !root {
-			return &c.Dst, &none
-		}
-	default:
-		if !root {
-			f.End = 0
-			return &none, &c.Src
-		}
+	switch hasDst, hasSrc := Uses(c.Kind, root); {
+	case c.Kind == layout.Broadcast && root:
+		f.End = 0
+		return &none, &c.Dst
+	case !hasDst:
+		f.End = 0
+		return &none, &c.Src
+	case !hasSrc:
+		f.First, f.End = c.Root, c.Root+1
+		return &c.Dst, &none
+	case c.Kind.Scatters():
+		f.First, f.End = c.Root, c.Root+1
 	}
 	return &c.Dst, &c.Src
 }

@@ -149,10 +149,10 @@ static void memory(void) {
 	HAS((int32_t *)own + n - 1, 6);
 	HAS(shared, 1, 2, 3);
 
-	huddle_stats stats = {.struct_size = sizeof stats}, old = {.struct_size = offsetof(huddle_stats, bytes)};
+	huddle_stats stats = {.struct_size = sizeof stats}, shorter = {.struct_size = offsetof(huddle_stats, bytes)};
 	OK(huddle_get_stats(comm, &stats));
-	OK(huddle_get_stats(comm, &old));
-	EXPECT(stats.path == HUDDLE_DIRECT && stats.bytes >= 4 * n && old.calls == stats.calls && old.calls > 0 && old.bytes == 0);
+	FAILS(huddle_get_stats(comm, &shorter), HUDDLE_INVALID, "struct_size");
+	EXPECT(stats.path == HUDDLE_DIRECT && stats.bytes >= 4 * n && stats.calls > 0 && shorter.calls == 0);
 
 	OK(huddle_close(comm));
 	OK(huddle_free(own));
@@ -164,18 +164,12 @@ static void memory(void) {
 static void bad_input(void) {
 	int32_t x[4] = {0};
 	struct {
-		huddle_call call;
-		int later;
-	} newer = {{.struct_size = sizeof newer, .kind = HUDDLE_BARRIER}, 0};
-	OK(huddle_do(comm, &newer.call));
-	OK(huddle_do(comm, &(huddle_call){.struct_size = offsetof(huddle_call, op), .kind = HUDDLE_BARRIER, .invalid = "past its end"}));
-	newer.later = 1;
-	struct {
 		const huddle_call *call;
 		const char *text;
 	} bad[] = {
 		{NULL, "null"},
-		{&newer.call, "does not have"},
+		{&(huddle_call){.struct_size = sizeof(huddle_call) + 8, .kind = HUDDLE_BARRIER}, "this library's huddle.h"},
+		{&(huddle_call){.struct_size = offsetof(huddle_call, op), .kind = HUDDLE_BARRIER}, "this library's huddle.h"},
 		{&(huddle_call){.kind = HUDDLE_BARRIER}, "struct_size"},
 		{CALL(.kind = 99), "99 is not a huddle_kind"},
 		{CALL(.kind = HUDDLE_BROADCAST, .type = -1), "not a huddle_type"},
@@ -201,6 +195,19 @@ static void bad_input(void) {
 	FAILS(INTS(HUDDLE_ALLREDUCE, .op = HUDDLE_SUM, .combine = rank ? digits : NULL), HUDDLE_MISMATCH, "with a function");
 	FAILS(rank == 1 ? huddle_start(comm, CALL(.kind = HUDDLE_BARRIER), NULL) : huddle_barrier(comm), rank == 1 ? HUDDLE_INVALID : HUDDLE_MISMATCH, "null");
 	FAILS(rank == 1 ? huddle_start_function(comm, NULL, NULL, &(huddle_work){0}) : huddle_barrier(comm), rank == 1 ? HUDDLE_INVALID : HUDDLE_MISMATCH, "null");
+	FAILS(rank == 1 ? huddle_split(comm, 0, 0, NULL) : huddle_barrier(comm), rank == 1 ? HUDDLE_INVALID : HUDDLE_MISMATCH, "null");
+	FAILS(rank == 1 ? huddle_alloc_shared(comm, 8, NULL) : huddle_barrier(comm), rank == 1 ? HUDDLE_INVALID : HUDDLE_MISMATCH, "null");
+	FAILS(huddle_join(NULL, NULL), HUDDLE_INVALID, "null");
+	FAILS(huddle_shrink(comm, NULL), HUDDLE_INVALID, "null");
+	FAILS(huddle_group(comm, &rank, 1, "", 0, NULL), HUDDLE_INVALID, "null");
+	FAILS(huddle_alloc(comm, 8, NULL), HUDDLE_INVALID, "null");
+	FAILS(huddle_start_send(comm, x, 1, HUDDLE_INT32, 0, 0, NULL), HUDDLE_INVALID, "null");
+	FAILS(huddle_start_recv(comm, x, 1, HUDDLE_INT32, 0, 0, NULL), HUDDLE_INVALID, "null");
+	FAILS(huddle_wait_any(NULL, 1, &(int){0}), HUDDLE_INVALID, "null");
+	FAILS(huddle_wait_any(&(huddle_work){0}, 1, NULL), HUDDLE_INVALID, "null");
+	FAILS(huddle_get_stats(comm, NULL), HUDDLE_INVALID, "null");
+	FAILS(huddle_waited_for(comm, NULL, 1), HUDDLE_INVALID, "null");
+	FAILS(huddle_try_probe(comm, 0, 0, 0, NULL), HUDDLE_INVALID, "not a huddle_type");
 	FAILS(huddle_send(comm, MAP_FAILED, 1, HUDDLE_INT32, 0, 0), HUDDLE_INVALID, "no buffer has");
 	FAILS(huddle_barrier(NULL), HUDDLE_INVALID, "null");
 	FAILS(huddle_join(&(huddle_config){0}, &(huddle_comm){0}), HUDDLE_INVALID, "struct_size");
