@@ -19,16 +19,19 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
+from huddle import _build
+
 LINK = "wire"  # the interface that joins the hosts
 
 
-def fork_ranks(main: Callable[[int], None], size: int, seconds: float = 120, killed: Sequence[int] = ()) -> None:
+def fork_ranks(main: Callable[[int], None], size: int, seconds: float = 30, killed: Sequence[int] = ()) -> None:
     """Calls main with each rank, and raises unless all succeed but those that are to be killed."""
 
     def child(rank: int) -> None:
         torch.set_num_threads(1)
         main(rank)
 
+    _build.find() or _build.build(_build.cache())  # Before the clock starts.
     ranks = [multiprocessing.get_context("fork").Process(target=child, args=(rank,)) for rank in range(size)]
     for rank in ranks:
         rank.start()
@@ -52,7 +55,7 @@ def run(
     size: int = 2,
     backend: str | None = "huddle",
     hosts: Sequence[str] = (),
-    seconds: float = 120,
+    seconds: float = 30,
     killed: Sequence[int] = (),
 ) -> None:
     """Is fork_ranks within a process group. hosts, if given, has each rank's network namespace."""

@@ -39,7 +39,7 @@ def go_build(package: str, output: Path, *flags: str, **env: str) -> None:
     # Go writes a header beside a library, which is not huddle.h.
     with tempfile.TemporaryDirectory() as scratch:
         built = Path(scratch, output.name)
-        go("build", "-trimpath", "-buildvcs=false", "-ldflags=-s", *flags, "-o", str(built), package, **env)
+        go("build", "-trimpath", "-buildvcs=false", *flags, "-o", str(built), package, **env)
         output.unlink(missing_ok=True)  # A running job may have it mapped.
         shutil.copy(built, output)
 
@@ -65,7 +65,8 @@ class BuildLibrary(build_ext):
         return Path(self.get_ext_fullpath(self.extensions[0].name)).resolve()
 
     def build_extension(self, ext: Extension) -> None:
-        go_build(LIBRARY, self.library(), "-buildmode=c-shared")
+        # The backend finds the library by its soname, among those that are loaded.
+        go_build(LIBRARY, self.library(), "-buildmode=c-shared", "-ldflags=-s -extldflags=-Wl,-soname,libhuddle.so")
 
     def run(self) -> None:
         super().run()
@@ -107,7 +108,7 @@ class BuildCommand(Command):
         return []
 
     def run(self) -> None:
-        go_build(COMMAND, Path(self.build_dir, "huddle"), CGO_ENABLED="0")
+        go_build(COMMAND, Path(self.build_dir, "huddle"), "-ldflags=-s", CGO_ENABLED="0")
 
 
 class SdistWithGo(sdist):

@@ -40,7 +40,7 @@ def test_mismatches(background):
         fp8 = [torch.float8_e4m3fn, torch.float8_e5m2][rank]
         fails(dist.broadcast, torch.ones(3).to(fp8), 0, match="float8_e5m2")
         lists = [torch.ones(1 + rank), torch.ones(2 - rank)]
-        fails(lambda async_op: dist.group.WORLD.allreduce_coalesced(lists), match=r"rank 1 has .*\[2, 1\]")
+        fails(lambda async_op: dist.group.WORLD.allreduce_coalesced(lists), match="rank 1 has .*2 float32, 1 float32")
         mixed = [torch.ones(1), torch.ones(1, dtype=torch.int32)][: 1 + rank]
         fails(lambda async_op: dist.group.WORLD.allreduce_coalesced(mixed), match="rank 1 has .*int32")
         assert mixed[0] == 1
@@ -57,23 +57,19 @@ def freed():
     return x
 
 
-def distributed():
-    from torch.distributed.tensor import DeviceMesh, DTensor
-
-    return DTensor.from_local(torch.ones(4), DeviceMesh.from_group(dist.group.WORLD, "cpu"))
-
-
 BAD_INPUT = {
-    "only CPU tensors": lambda: dist.all_reduce(torch.ones(4, device="meta")),
     "integer type": lambda: dist.all_reduce(torch.ones(4), ReduceOp.BAND),
-    "floating-point": lambda: dist.all_reduce(torch.ones(4, dtype=torch.int32), ReduceOp.AVG),
+    "bool has no AVG": lambda: dist.all_reduce(torch.ones(4, dtype=torch.bool), ReduceOp.AVG),
+    "scale would be left behind": lambda: dist.broadcast(torch.quantize_per_tensor(torch.ones(4), 0.1, 0, torch.qint8), 0),
+    "not nested": lambda: dist.all_reduce(torch.nested.nested_tensor([torch.ones(1), torch.ones(3)])),
+    "not Mkldnn": lambda: dist.all_reduce(torch.ones(4).to_mkldnn()),
+    "not SparseCsr": lambda: dist.all_reduce(torch.ones(2, 2).to_sparse_csr()),
     "not reduced": lambda: dist.all_reduce(torch.ones(4).to(torch.float8_e5m2)),
     "PREMUL_SUM": lambda: dist.all_reduce(torch.ones(4), dist._make_nccl_premul_sum(2.0)),
     "dense tensors": lambda: dist.broadcast(torch.ones(4).to_sparse(), 0),
     "only ReduceOp.SUM": lambda: dist.all_reduce(torch.ones(4).to_sparse(), ReduceOp.MAX),
     "freed": lambda: dist.all_reduce(freed()),
-    "DTensor has no memory": lambda: dist.group.WORLD.allreduce([distributed()]).wait(),
-    "Cannot access storage": lambda: torch.vmap(dist.all_reduce)(torch.ones(2, 4)),
+    "no memory of its own": lambda: torch.vmap(dist.all_reduce)(torch.ones(2, 4)),
     "expanded": lambda: dist.all_reduce(torch.ones(1).expand(4)),
     "root 7": lambda: dist.broadcast(torch.ones(4), group_src=7),
     "root 4294967296": lambda: dist.broadcast(torch.ones(4), group_src=1 << 32),
@@ -81,7 +77,7 @@ BAD_INPUT = {
     "do not make": lambda: dist.all_gather_into_tensor(torch.ones(7), torch.ones(4)),
     "different dtypes": lambda: dist.all_gather_into_tensor(torch.ones(8, dtype=torch.int32), torch.ones(4)),
     "do not split": lambda: dist.all_to_all_single(torch.ones(4), torch.ones(4), [5, -1], [2, 2]),
-    "list of one": lambda: dist.group.WORLD.allreduce([]).wait(),
+    "list of one": lambda: dist.group.WORLD.allreduce([torch.ones(4), torch.ones(4)]).wait(),
     "negative dimension": lambda: huddle.shared_empty([-1]),
 }
 
@@ -110,8 +106,8 @@ def test_bad_messages():
             dist.recv(x := torch.zeros(3), 1)
             assert (x == 1).all()
         still_works()
-        with pytest.raises(DistBackendError, match="only CPU tensors"):
-            dist.send(torch.ones(1, device="meta"), 0) if rank else dist.recv(torch.ones(1), 1)
+        with pytest.raises(DistBackendError, match="dense tensors"):
+            dist.send(torch.ones(1).to_sparse(), 0) if rank else dist.recv(torch.ones(1), 1)
 
     run(main)
 
@@ -265,7 +261,7 @@ def signal_when_blocked(handler):
     """Signals until one arrives while the main thread is inside the library, and gives that one to handler."""
 
     def handle(number, frame):
-        if frame.f_code.co_name == "_polls":
+        if frame.f_code.co_filename.endswith("_native.py"):
             signal.setitimer(signal.ITIMER_REAL, 0)
             handler(number, frame)
 

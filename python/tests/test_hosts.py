@@ -16,8 +16,6 @@ from torch.distributed import DistBackendError, ReduceOp
 
 import harness
 import huddle
-from huddle._group import HostGroup
-from huddle._tiers import TieredGroup
 
 
 @pytest.fixture(scope="module")
@@ -69,12 +67,6 @@ def test_shared_memory_within_each_host(run):
 @pytest.mark.parametrize("check_layer", [check_ddp, check_fsdp, check_barrier_completes_earlier_calls])
 def test_layers(run, check_layer):
     run(check_layer, "aab")
-
-
-def test_no_call_is_inherited():
-    """PyTorch would hold the GIL while it hands such a call to Gloo, which deadlocks once in a while."""
-    calls = {name for name in vars(HostGroup) if hasattr(dist.ProcessGroup, name)}
-    assert calls - set(vars(TieredGroup)) <= {"_get_backend", "set_timeout", "monitored_barrier"}
 
 
 def test_mismatches_reach_every_host(run):

@@ -152,11 +152,10 @@ def test_other_threads_run_during_a_call():
         if rank:
             dist.recv(torch.empty(1), 0)
             return dist.barrier()
-        turn = dist.group.WORLD.comm.turn
 
         def release():
-            while turn.acquire(blocking=False):
-                turn.release()
+            while dist.group.WORLD._get_sequence_number_for_group() == 0:
+                pass
             dist.send(torch.empty(1), 1)
 
         thread = threading.Thread(target=release)

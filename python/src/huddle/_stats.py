@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import ctypes
 from dataclasses import dataclass
 
 import torch.distributed as dist
 
-from huddle import _library
-from huddle._memory import comm_of
+from huddle._groups import carrier_of
+from huddle._native import ops
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,16 +24,13 @@ class Stats:
 
 def stats(group: dist.ProcessGroup | None = None) -> Stats:
     """Returns the counts so far."""
-    comm = comm_of(group)
-    counts = _library.Stats(ctypes.sizeof(_library.Stats))
-    comm.check(comm.lib.huddle_get_stats(comm.handle, counts))
-    waited_for = (ctypes.c_double * comm.size)()
-    comm.check(comm.lib.huddle_waited_for(comm.handle, waited_for, comm.size))
+    carrier = carrier_of(group)
+    (calls, moved, staged, path), waited, ranks, waited_for = ops.stats(carrier)
     return Stats(
-        calls=counts.calls,
-        bytes=counts.bytes,
-        staged_bytes=counts.staged_bytes,
-        path=("", "inline", "staged", "direct")[counts.path],
-        waited=counts.waited,
-        waited_for=dict(zip(comm.global_ranks, waited_for, strict=True)),
+        calls=calls,
+        bytes=moved,
+        staged_bytes=staged,
+        path=("", "inline", "staged", "direct")[path],
+        waited=waited,
+        waited_for=dict(zip(ranks, waited_for, strict=True)),
     )

@@ -1,0 +1,191 @@
+#include "links.hpp"
+
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+
+#include <thread>
+
+#include "errors.hpp"
+#include "python.hpp"
+
+namespace huddle {
+namespace {
+
+constexpr int data_tag = 0;
+constexpr int receipt_tag = 1;
+constexpr int unused_tag = std::numeric_limits<int>::max();
+
+// Gloo resets a connection when it closes, which loses what is still in the sender's kernel. So a
+// longer transfer ends with a receipt, and a rank that finishes and exits fails no slower peer.
+constexpr size_t unconfirmed_bytes = 4096;
+
+// Gloo has no wait without a limit.
+constexpr Timeout forever = std::chrono::years(100);
+
+// How long a rank that has lost a link lets the other end say why it closed it.
+constexpr Timeout time_to_explain{200};
+
+// PyTorch does not always ship Gloo's headers, so Python makes the backend.
+c10::intrusive_ptr<c10d::Backend> connect(const Store& store, const std::string& name, int rank, size_t size,
+                                          Timeout timeout) {
+  static const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("huddle::add_gloo", "");
+  const PlainOperations plain;
+  const auto carrier = c10::make_intrusive<c10d::ProcessGroup>(c10::make_intrusive<c10d::PrefixStore>(name, store), rank,
+                                                               static_cast<int>(size));
+  torch::jit::Stack arguments{carrier, timeout.count()};
+  op.callBoxed(arguments);
+  return carrier->getBackend(c10::kCPU);
+}
+
+// Gloo has no abort, but it closes all its connections when any wait times out.
+void disconnect(c10d::Backend& gloo) {
+  for (int peer = 0; peer < gloo.getSize(); ++peer) {
+    try {
+      if (peer != gloo.getRank()) {
+        Tensors never{at::empty({1}, at::kByte)};
+        gloo.recv(never, peer, unused_tag)->wait(Timeout(1));
+      }
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it timed out, or the link was closed already
+    }
+  }
+}
+
+}  // namespace
+
+at::Tensor bytes_of(const at::Tensor& tensor) {
+  const auto itemsize = static_cast<int64_t>(tensor.itemsize());
+  return at::empty({0}, at::kByte)
+      .set_(tensor.storage(), tensor.numel() > 0 ? tensor.storage_offset() * itemsize : 0, {tensor.numel() * itemsize});
+}
+
+Links::Links(const Store& store, int rank, std::vector<int> global_ranks, Timeout timeout)
+    : store_(store),
+      rank_(rank),
+      global_ranks_(std::move(global_ranks)),
+      rounds_(connect(store, "rounds", rank, global_ranks_.size(), timeout)),
+      messages_(connect(store, "messages", rank, global_ranks_.size(), timeout)) {
+  // A store may be used again by a later group of the same name.
+  if (store_->check({"cause"})) {
+    store_->deleteKey("cause");
+  }
+}
+
+Links::Round::Transfer Links::Round::post(bool sends, const at::Tensor& tensor, int peer, int tag) {
+  Tensors bytes{bytes_of(tensor)};
+  try {
+    auto work = sends ? links_.rounds_->send(bytes, peer, tag) : links_.rounds_->recv(bytes, peer, tag);
+    return {.work = std::move(work), .peer = peer, .confirmed = tensor.nbytes() > unconfirmed_bytes};
+  } catch (const std::exception& error) {
+    links_.lose(peer, error);
+  }
+}
+
+void Links::Round::send(const at::Tensor& src, int peer) {
+  if (src.numel() > 0) {
+    sends_.push_back(post(true, src, peer, data_tag));
+    if (sends_.back().confirmed) {
+      sends_.push_back(post(false, at::empty({1}, at::kByte), peer, receipt_tag));
+    }
+  }
+}
+
+void Links::Round::receive(const at::Tensor& dst, int peer) {
+  if (dst.numel() > 0) {
+    receives_.push_back(post(false, dst, peer, data_tag));
+  }
+}
+
+void Links::Round::finish() {
+  for (const Transfer& receive : receives_) {
+    wait(receive);
+    if (receive.confirmed) {
+      sends_.push_back(post(true, at::zeros({1}, at::kByte), receive.peer, receipt_tag));
+    }
+  }
+  for (const Transfer& send : sends_) {
+    wait(send);
+  }
+}
+
+void Links::Round::wait(const Transfer& transfer) {
+  const Timeout limit = timeout_ > Timeout::zero() ? timeout_ : forever;
+  const auto start = std::chrono::steady_clock::now();
+  try {
+    transfer.work->wait(limit);
+  } catch (const std::exception& error) {
+    if (std::chrono::steady_clock::now() - start < limit) {
+      links_.lose(transfer.peer, error);
+    }
+    fail(links_.abort(c10::str("global rank ", links_.global_ranks_[transfer.peer], " has not arrived after ",
+                               std::chrono::duration<double>(limit).count(), "s")));
+  }
+}
+
+c10::intrusive_ptr<c10d::Work> Links::start_message(bool sends, const at::Tensor& tensor, std::optional<int> peer,
+                                                    int tag) {
+  check();
+  if (peer == rank_) {
+    fail("in a group that spans hosts, a rank cannot send to itself");
+  }
+  Tensors bytes{bytes_of(tensor)};
+  try {
+    if (!peer) {
+      return messages_->recvAnysource(bytes, tag);
+    }
+    return sends ? messages_->send(bytes, *peer, tag) : messages_->recv(bytes, *peer, tag);
+  } catch (const std::exception& error) {
+    lose(peer, error);
+  }
+}
+
+void Links::wait_for_message(c10d::Work& message, std::optional<int> peer) {
+  try {
+    message.wait(forever);
+  } catch (const std::exception& error) {
+    lose(peer, error);
+  }
+}
+
+void Links::lose(std::optional<int> peer, const std::exception& error) {
+  check();
+  std::this_thread::sleep_for(time_to_explain);
+  const std::string whom = peer ? c10::str("global rank ", global_ranks_[*peer]) : "a rank";
+  fail(abort(c10::str("lost the link to ", whom, ": ", describe(error))));
+}
+
+std::string Links::abort(const std::string& cause) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (!cause_.empty()) {
+      return cause_;
+    }
+  }
+  std::string first = cause;
+  try {
+    first = store_->compareSet("cause", "", cause);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the store may have died with its rank
+  }
+  close(first);
+  return first;
+}
+
+void Links::close(const std::string& cause) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (!cause_.empty()) {
+      return;
+    }
+    cause_ = cause;
+  }
+  const PlainOperations plain;
+  disconnect(*rounds_);
+  disconnect(*messages_);
+}
+
+void Links::check() const {
+  const std::lock_guard lock(mutex_);
+  if (!cause_.empty()) {
+    fail(cause_);
+  }
+}
+
+}  // namespace huddle

@@ -1,0 +1,147 @@
+#include "memory.hpp"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+
+#include "errors.hpp"
+
+namespace huddle {
+namespace {
+
+// A forked child inherits an allocation's mapping, and would read zeros once the parent freed it. So
+// an allocation is freed only when the children that were forked during its life are gone. To know
+// that, fork number n gets a lock on byte n of a file. A mapped page holds the lock, and only the child keeps that page.
+class Allocations {
+ public:
+  // It is never destroyed, because tensors may outlive static objects.
+  static Allocations& all() {
+    static auto* const instance = new Allocations;
+    return *instance;
+  }
+
+  void add(const void* data, size_t bytes, std::optional<uint64_t> window) {
+    const std::lock_guard lock(mutex_);
+    free_dropped();
+    live_[static_cast<const char*>(data)] = {.bytes = bytes, .window = window, .first_fork = forks_};
+  }
+
+  void drop(void* data) {
+    const std::lock_guard lock(mutex_);
+    const off_t first = live_.extract(static_cast<const char*>(data)).mapped().first_fork;
+    dropped_[{first, forks_}].push_back(data);
+    free_dropped();
+  }
+
+  std::optional<uint64_t> window_address(const char* address) {
+    const std::lock_guard lock(mutex_);
+    const auto after = live_.upper_bound(address);
+    if (after == live_.begin()) {
+      return std::nullopt;
+    }
+    const auto& [start, allocation] = *std::prev(after);
+    const auto offset = static_cast<size_t>(address - start);
+    return allocation.window && offset < allocation.bytes ? std::optional(*allocation.window + offset) : std::nullopt;
+  }
+
+ private:
+  struct Allocation {
+    size_t bytes = 0;
+    std::optional<uint64_t> window;
+    off_t first_fork = 0;
+  };
+  using Forks = std::pair<off_t, off_t>;  // the first, and the one after the last
+
+  Allocations() {
+    pthread_atfork([] { all().before_fork(); }, [] { all().after_fork(); }, nullptr);
+  }
+
+  static struct flock lock_of(Forks forks, short type) {
+    return {.l_type = type, .l_whence = SEEK_SET, .l_start = forks.first, .l_len = forks.second - forks.first, .l_pid = 0};
+  }
+
+  void before_fork() {
+    if (forked()) {
+      return;
+    }
+    mutex_.lock();
+    const int own = open(c10::str("/proc/self/fd/", file_).c_str(), O_RDONLY | O_CLOEXEC);
+    const struct flock byte = lock_of({forks_, forks_ + 1}, F_RDLCK);
+    page_ = fcntl(own, F_OFD_SETLK, &byte) == 0 ? mmap(nullptr, 1, PROT_NONE, MAP_SHARED, own, 0) : MAP_FAILED;
+    close(own);
+    if (page_ == MAP_FAILED) {
+      last_unmarked_fork_ = forks_;
+    }
+    ++forks_;
+  }
+
+  void after_fork() {
+    if (!forked()) {
+      munmap(page_, 1);
+      mutex_.unlock();
+    }
+  }
+
+  bool are_gone(Forks forks) const {
+    struct flock bytes = lock_of(forks, F_WRLCK);
+    return bytes.l_len == 0 ||
+           (forks.first > last_unmarked_fork_ && fcntl(file_, F_OFD_GETLK, &bytes) == 0 && bytes.l_type == F_UNLCK);
+  }
+
+  void free_dropped() {
+    for (auto some = dropped_.begin(); some != dropped_.end();) {
+      if (are_gone(some->first)) {
+        std::ranges::for_each(some->second, huddle_free);
+        some = dropped_.erase(some);
+      } else {
+        ++some;
+      }
+    }
+  }
+
+  const int file_ = memfd_create("forks", MFD_CLOEXEC);
+  std::mutex mutex_;
+  std::map<const char*, Allocation> live_;
+  std::map<Forks, std::vector<void*>> dropped_;
+  off_t forks_ = 0;
+  off_t last_unmarked_fork_ = -1;  // What lived through it is never freed.
+  void* page_ = MAP_FAILED;
+};
+
+at::Tensor own(void* data, int64_t bytes, std::optional<uint64_t> window) {
+  if (data == nullptr) {
+    return at::empty({0}, at::kByte);
+  }
+  Allocations::all().add(data, bytes, window);
+  const auto drop = [](void* dropped) {
+    if (!forked()) {
+      Allocations::all().drop(dropped);
+    }
+  };
+  return at::from_blob(data, {bytes}, drop, at::kByte);
+}
+
+}  // namespace
+
+at::Tensor allocate(const Comm& comm, int64_t bytes) {
+  void* data = nullptr;
+  comm.check(huddle_alloc(comm.handle(), bytes, &data));
+  return own(data, bytes, std::nullopt);
+}
+
+at::Tensor allocate_window(const Comm& comm, int64_t bytes, uint64_t id) {
+  void* data = nullptr;
+  comm.check(huddle_alloc_shared(comm.handle(), bytes, &data));
+  return own(data, bytes, id >> 1U);  // Halved, so that adding an offset cannot wrap.
+}
+
+std::optional<uint64_t> window_address(const at::Tensor& tensor) {
+  return Allocations::all().window_address(static_cast<const char*>(tensor.const_data_ptr()));
+}
+
+}  // namespace huddle
