@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"runtime"
+	"sync/atomic"
 	"time"
 
 	"github.com/huddle/huddle/internal/core/group"
@@ -47,8 +47,8 @@ func (cfg *Config) timeout() time.Duration {
 // once. One that dies before it arrives only shows as absent, unless the launcher saw it.
 // The job of a "huddle run -min" goes ahead without such ranks, as [JoinEnv] describes.
 //
-// The process that joins is its launcher's rank, and programs that it starts from then
-// on are not. Join sets HUDDLE_JOINED in the environment to tell them so.
+// The process that joins is its launcher's rank, and programs that it starts are not.
+// Join sets HUDDLE_JOINED in the environment to tell them so.
 func Join(ctx context.Context, cfg Config) (*Comm, error) {
 	const op = "join"
 	switch {
@@ -64,14 +64,20 @@ func Join(ctx context.Context, cfg Config) (*Comm, error) {
 		return nil, invalid(op, "Config.Name is empty; give all the ranks of one job the same name")
 	}
 	launchenv.Claim()
-	env, _ := launchenv.Read(os.Getenv) // cfg does not depend on it.
+	env, _ := launchenv.Read() // cfg does not depend on it.
 	meeting := meet.Config{Name: cfg.Name, Dir: cfg.Dir, Rank: cfg.Rank, Size: cfg.Size}
 	meeting.Rejoin = env.CarriesOn && env.Name == cfg.Name && env.Size == cfg.Size
 	if _, ok := ctx.Deadline(); !ok {
 		meeting.Timeout = cfg.timeout()
 	}
+	if failed := leftOut.Load(); meeting.Rejoin && failed != nil {
+		return nil, newError(op, *failed)
+	}
 	j, err := job.Join(ctx, meeting)
 	if err != nil {
+		if meeting.Rejoin {
+			leftOut.Store(&err)
+		}
 		launchenv.NoteError(cfg.Rank, err)
 		return nil, newError(op, err)
 	}
@@ -81,6 +87,10 @@ func Join(ctx context.Context, cfg Config) (*Comm, error) {
 	}
 	return newComm(g), nil
 }
+
+// leftOut is why this process failed to join a job that carries on without some ranks.
+// The others may have begun, and a second meeting would make a second job of the rest.
+var leftOut atomic.Pointer[error]
 
 // alone returns a group of one, which works on every system.
 func alone(cfg Config) (*Comm, error) {
@@ -94,10 +104,13 @@ func alone(cfg Config) (*Comm, error) {
 // ConfigFromEnv returns the Config that this process's launcher gave it. It describes the
 // ranks on this host only, under a name unique to the launch. Without a launcher it
 // describes a group of one, and so it does in a program that a rank has started after
-// joining. HUDDLE_TIMEOUT (such as 30, 30s or 5m) and HUDDLE_DIR fill the other fields.
+// joining. One that a rank of several has started before joining gets an error, if that
+// rank is a Go program or has loaded the C library. HUDDLE_TIMEOUT (such as 30, 30s or 5m)
+// and HUDDLE_DIR fill the other fields.
 //
-// The first of these that applies is the launcher, so one inside a Slurm job counts. An
-// empty variable is unset. Incomplete or bad ones get an error that names them.
+// The first of these that applies is the launcher, unless the processes above this one
+// show that a launcher of several ranks has run inside it. An empty variable is unset.
+// Incomplete or bad ones get an error that names them.
 //
 //   - huddle run, or a person: HUDDLE_NAME, HUDDLE_RANK and HUDDLE_SIZE, set together.
 //   - torchrun: TORCHELASTIC_RUN_ID, or else LOCAL_RANK, LOCAL_WORLD_SIZE and MASTER_PORT.
@@ -115,10 +128,12 @@ func alone(cfg Config) (*Comm, error) {
 // Some launchers do not say which ranks share this host. They get an error, so set the three
 // HUDDLE_ variables:
 //
-//   - Any that gives only a rank and a size above 1: RANK and WORLD_SIZE, PMI_RANK and PMI_SIZE
-//     (mpiexec.gforker), or those of Flux, jsrun or MVAPICH.
-//   - Any that gives only PALS_RANKID (Cray PALS) or PMIX_RANK, unless PMI_SIZE is 1. On one
-//     host under PALS, take the three from PALS_APID, PALS_LOCAL_RANKID and PALS_LOCAL_SIZE.
+//   - Any that gives only a rank and a size above 1: RANK or LOCAL_RANK with WORLD_SIZE, PMI_RANK
+//     and PMI_SIZE (mpiexec.gforker), or those of Horovod, PaddlePaddle, DMLC, Flux, jsrun,
+//     MVAPICH, Platform MPI, POE or HTCondor. A rank above 0 is enough, except for a lone RANK.
+//   - Any that gives only PALS_RANKID (Cray PALS), ALPS_APP_PE, PMIX_RANK, PMI_ID or MLX_RANK,
+//     unless PMI_SIZE is 1. On one host under PALS, take the three from PALS_APID,
+//     PALS_LOCAL_RANKID and PALS_LOCAL_SIZE.
 //   - MPICH with -pmi-port, or with each rank in a PID namespace of its own.
 func ConfigFromEnv() (Config, error) {
 	cfg, _, err := readEnv()
@@ -126,7 +141,7 @@ func ConfigFromEnv() (Config, error) {
 }
 
 func readEnv() (Config, launchenv.Env, error) {
-	env, err := launchenv.Read(os.Getenv)
+	env, err := launchenv.Read()
 	if err != nil {
 		return Config{}, env, invalid("join", "%v", err)
 	}
@@ -138,8 +153,8 @@ func readEnv() (Config, launchenv.Env, error) {
 //
 // Under "huddle run -min", it succeeds without ranks that end before the job has
 // met, and the first call reports their loss. The exception is the death of the rank that
-// is handing out the job's memory, since some ranks may have begun by then. Do not call
-// JoinEnv again after an error.
+// is handing out the job's memory, since some ranks may have begun by then. For the
+// same reason, a JoinEnv that has failed under -min returns that error ever after.
 func JoinEnv(ctx context.Context) (*Comm, error) {
 	cfg, env, err := readEnv()
 	switch {

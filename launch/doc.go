@@ -51,8 +51,7 @@
 //
 // Package collective tells the launcher of such errors, through a file that it finds by
 // HUDDLE_MARK. What a rank prints decides nothing. A rank that cannot tell is judged by its
-// status alone: one that does not use huddle, was built with an earlier release, or has a
-// /proc of its own.
+// status alone: one that does not use huddle, or has a /proc of its own.
 //
 // A rank that exits with status 0 has not failed. But if others wait for it in
 // [collective.Join], under the job's own name and size, they get [collective.ErrPeerLost].

@@ -51,7 +51,7 @@ func exit(err error) {
 
 // serve plays this process's part: one rank, all of them, or their launcher.
 func serve(ctx context.Context, opts Options, processes bool, rank func(context.Context, *collective.Comm) error) error {
-	env, err := launchenv.Read(os.Getenv)
+	env, err := launchenv.Read()
 	switch {
 	case err != nil:
 		return fmt.Errorf("launch: %w", err)
@@ -66,10 +66,7 @@ func serve(ctx context.Context, opts Options, processes bool, rank func(context.
 		}
 		return collective.Run(ctx, opts.Size, rank)
 	default:
-		if err := opts.check(); err != nil {
-			return badOptions(err)
-		}
-		return run(ctx, opts.job(os.Args[0], self.Command, self.Environ()))
+		return run(ctx, opts, os.Args[0], supervise.Job{Command: self.Command, Inherited: self.Environ()})
 	}
 }
 

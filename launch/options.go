@@ -7,14 +7,12 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/huddle/huddle/internal/core/layout"
-	"github.com/huddle/huddle/internal/machine/host"
 	"github.com/huddle/huddle/internal/run/supervise"
 )
 
@@ -90,38 +88,15 @@ func (o Options) check() error {
 	return nil
 }
 
-// job fills in the defaults. program is only for the job's name.
-func (o Options) job(program string, command func() *exec.Cmd, inherited []string) supervise.Job {
-	env := slices.Clone(o.Env)
+// withDefaults returns o as the supervisor takes it. program is only for the job's name.
+func (o Options) withDefaults(program string) supervise.Options {
+	// Ranks read their name without surrounding space, and the supervisor must use the same.
+	o.Name = cmp.Or(strings.TrimSpace(o.Name), strings.TrimSpace(filepath.Base(program))+"-"+strings.ToLower(rand.Text()[:8]))
+	o.Min, o.Grace = cmp.Or(o.Min, o.Size), cmp.Or(o.Grace, defaultGrace)
+	o.Stdout, o.Stderr = cmp.Or[io.Writer](o.Stdout, os.Stdout), cmp.Or[io.Writer](o.Stderr, os.Stderr)
+	o.Env = slices.Clone(o.Env)
 	if o.Timeout != 0 {
-		env = append(env, "HUDDLE_TIMEOUT="+o.Timeout.String())
+		o.Env = append(o.Env, "HUDDLE_TIMEOUT="+o.Timeout.String())
 	}
-	// Ranks read their name without surrounding space, and Gone must use the same.
-	name := cmp.Or(strings.TrimSpace(o.Name), strings.TrimSpace(filepath.Base(program))+"-"+strings.ToLower(rand.Text()[:8]))
-	job := supervise.Job{
-		Command:   command,
-		Inherited: inherited,
-		Env:       env,
-		Name:      name,
-		Size:      o.Size,
-		Min:       cmp.Or(o.Min, o.Size),
-		Restarts:  o.Restarts,
-		Bind:      o.Bind,
-		CPUs:      host.ReadCPUs().Usable(),
-		Grace:     cmp.Or(o.Grace, defaultGrace),
-		TimeLimit: o.TimeLimit,
-		Stdout:    o.Stdout,
-		Stderr:    o.Stderr,
-		Prefix:    o.Prefix,
-		Show:      o.Show,
-		LogDir:    o.LogDir,
-	}
-	if job.Stdout == nil {
-		job.Stdout = os.Stdout
-	}
-	if job.Stderr == nil {
-		job.Stderr = os.Stderr
-	}
-	job.Gone = reportGone(job)
-	return job
+	return supervise.Options(o)
 }

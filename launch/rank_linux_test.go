@@ -10,7 +10,9 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/internal/testkit/testexec"
@@ -30,6 +32,41 @@ func init() {
 	}
 	programs["run a helper"] = ranks(func(ctx context.Context, _ *collective.Comm) error { return child(ctx, "sum") })
 	programs["run a helper that joins"] = ranks(func(ctx context.Context, _ *collective.Comm) error { return child(ctx, "join") })
+	programs["run a helper elsewhere"] = ranks(func(ctx context.Context, _ *collective.Comm) error { return child(ctx, "sum", "HUDDLE_DIR=elsewhere") })
+	programs["run helpers too soon"] = func() {
+		ctx, early := context.Background(), os.Environ()
+		if os.Getenv("HUDDLE_RANK") != "" && (child(ctx, "join") == nil || child(ctx, "sum") == nil) {
+			os.Exit(9)
+		}
+		launch.Main(2, func(ctx context.Context, c *collective.Comm) error {
+			if child(ctx, "sum", early...) == nil {
+				return errors.New("a helper with an early copy of the environment succeeded")
+			}
+			return sum(ctx, c)
+		})
+	}
+	programs["join after failing to"] = func() {
+		if os.Getenv("HUDDLE_RANK") != "" {
+			ctx, cancel := context.WithCancel(context.Background())
+			cancel()
+			_, _ = collective.JoinEnv(ctx) // Main shows the error.
+		}
+		launch.MainWith(launch.Options{Size: 2, Min: 1}, sum)
+	}
+	programs["be a wrapper"] = func() {
+		if os.Getenv("HUDDLE_RANK") == "" {
+			launch.Main(2, sum)
+		}
+		if os.Getenv("HUDDLE_RANK") == "0" {
+			argv := testexec.Argv()
+			_ = os.Setenv("HUDDLE_TEST_PROGRAM", "sum") // The name is valid.
+			panic(syscall.Exec(testexec.Command(context.Background(), nil).Path, argv, os.Environ()))
+		}
+		if child(context.Background(), "sum", "HUDDLE_JOINED=") != nil {
+			os.Exit(1)
+		}
+		os.Exit(0)
+	}
 	programs["join"] = func() {
 		if c, err := collective.JoinEnv(context.Background()); err != nil || sum(context.Background(), c) != nil {
 			os.Exit(1)
@@ -62,6 +99,8 @@ func TestOnlyTheProcessThatJoinedIsTheRank(t *testing.T) {
 	for name, want := range map[string][]string{
 		"run a helper":               slices.Repeat(three, 2),
 		"run a helper that joins":    slices.Repeat(one, 2),
+		"run a helper elsewhere":     slices.Repeat(three, 2),
+		"be a wrapper":               two,
 		"start ranks by hand":        slices.Repeat(two, 2),
 		"launch under the same name": two,
 	} {
@@ -72,6 +111,25 @@ func TestOnlyTheProcessThatJoinedIsTheRank(t *testing.T) {
 				t.Errorf("status %d, lines %q, want %q\n%s", status, lines, want, stderr)
 			}
 		})
+	}
+}
+
+func TestAnEarlyHelperIsRefused(t *testing.T) {
+	t.Parallel()
+	lines, stderr, status := program(t, "run helpers too soon")
+	if status != 0 || !slices.Equal(lines, []string{"0 of 2: 3 [arg]\n", "1 of 2: 3 [arg]\n"}) || strings.Count(stderr, "belongs to the program that started this one") != 4 {
+		t.Errorf("status %d, lines %q\n%s", status, lines, stderr)
+	}
+}
+
+func TestALauncherInsideAJobOfOneIsNotIgnored(t *testing.T) {
+	t.Parallel()
+	var out strings.Builder
+	opts := launch.Options{Size: 1, Env: []string{"HUDDLE_TEST_PROGRAM=sum", "GORACE=atexit_sleep_ms=0"}, Stdout: &out, Stderr: &out, TimeLimit: time.Minute}
+	const script = `for r in 0 1; do RANK=$r LOCAL_RANK=$r WORLD_SIZE=2 LOCAL_WORLD_SIZE=2 "$@" & done; wait`
+	err := launch.Run(t.Context(), opts, "sh", append([]string{"-c", script, "sh"}, testexec.Argv()...)...)
+	if err != nil || strings.Count(out.String(), "of 2: 3") != 2 {
+		t.Errorf("error %v, output:\n%s", err, &out)
 	}
 }
 

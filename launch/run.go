@@ -2,12 +2,8 @@ package launch
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"os"
-	"os/exec"
 
-	"github.com/huddle/huddle/internal/core/job"
 	"github.com/huddle/huddle/internal/run/self"
 	"github.com/huddle/huddle/internal/run/supervise"
 )
@@ -37,6 +33,10 @@ func (e *Error) Unwrap() error { return e.Err }
 // Rank 0 inherits standard input, and a rank that uses the terminal is given it.
 // Any error is an [*Error].
 //
+// Every start runs the program as it was when Run was called, even if its binary has been
+// replaced since. If a script has changed, whether it is program or the first one among
+// args, Run fails instead and says so.
+//
 // When ctx ends, the ranks get SIGTERM, and SIGKILL after opts.Grace. While Run
 // runs, it also catches SIGINT, SIGTERM, SIGHUP and SIGQUIT, and stops the job
 // likewise with that signal. SIGTSTP, SIGCONT and SIGWINCH are passed on, and SIGUSR1
@@ -46,26 +46,18 @@ func (e *Error) Unwrap() error { return e.Err }
 // Run needs Linux on amd64 or arm64. Elsewhere its error wraps
 // [errors.ErrUnsupported].
 func Run(ctx context.Context, opts Options, program string, args ...string) error {
-	dir := self.Mark(os.Getwd()) // The caller may move before a restart.
-	command := func() *exec.Cmd {
-		cmd := exec.Command(program, args...)
-		cmd.Dir = dir.Dir()
-		return cmd
-	}
+	command, release := self.Pin(program, args...)
+	defer release() //nolint:errcheck // The file was only held.
+	return run(ctx, opts, program, supervise.Job{Command: command, Inherited: os.Environ(), Torchrun: true})
+}
+
+// run supervises spec, to which it adds the options.
+func run(ctx context.Context, opts Options, program string, spec supervise.Job) error {
 	if err := opts.check(); err != nil {
 		return badOptions(err)
 	}
-	spec := opts.job(program, command, os.Environ())
-	spec.Torchrun = true
-	return run(ctx, spec)
-}
-
-func run(ctx context.Context, spec supervise.Job) error {
-	if !job.Processes {
-		err := fmt.Errorf("process ranks need Linux on amd64 or arm64: %w", errors.ErrUnsupported)
-		return &Error{Rank: supervise.NoRank, Status: supervise.StatusFailed, Err: err}
-	}
-	if failure := superviseTraced(ctx, spec); failure != nil {
+	spec.Options = opts.withDefaults(program)
+	if failure := supervise.Run(ctx, spec); failure != nil {
 		return (*Error)(failure)
 	}
 	return nil

@@ -161,7 +161,7 @@ func checkLauncher(size int) error {
 		}
 	}
 	// MPI needs none of what an error would be about.
-	if env, _ := launchenv.Read(os.Getenv); env.WorldSize > 1 && size == 1 {
+	if env, _ := launchenv.Read(); env.WorldSize > 1 && size == 1 {
 		return fmt.Errorf("%s started this process as one of several ranks, but MPI sees only this one; start it with mpirun, or with srun --mpi=pmix or pmi2, or use collective.JoinEnv on one host", env.Launcher)
 	}
 	return nil

@@ -33,9 +33,9 @@ func inspectCommand(args []string) error {
 	if err != nil {
 		return err
 	}
-	jobs, err := inspect.Jobs(name)
-	if err != nil {
-		return err
+	jobs, unreadable := inspect.Jobs(name)
+	if len(jobs) == 0 && unreadable != nil {
+		return unreadable
 	}
 	switch {
 	case *asJSON:
@@ -45,10 +45,10 @@ func inspectCommand(args []string) error {
 	default:
 		err = printList(jobs, inspect.Meetings())
 	}
-	if err != nil || name == "" {
-		return err
+	if name != "" && len(jobs) == 0 {
+		return noSuchJob(name)
 	}
-	return unreadable(name, jobs)
+	return errors.Join(err, unreadable)
 }
 
 // parseName parses flags, which may come before or after a job's name.
@@ -93,20 +93,6 @@ func printJobs(jobs []inspect.Job) error {
 	}
 	_, err := fmt.Print(strings.Join(texts, "\n"))
 	return err
-}
-
-// unreadable returns an error unless there are jobs with the name, and all were read.
-func unreadable(name string, jobs []inspect.Job) error {
-	if len(jobs) == 0 {
-		return noSuchJob(name)
-	}
-	var errs []error
-	for _, j := range jobs {
-		if j.Error != "" {
-			errs = append(errs, fmt.Errorf("cannot inspect %q: %s", name, j.Error))
-		}
-	}
-	return errors.Join(errs...)
 }
 
 func noSuchJob(name string) error {

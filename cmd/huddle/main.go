@@ -9,12 +9,13 @@ import (
 	"io"
 	"os"
 	"slices"
+	"syscall"
 
 	"github.com/huddle/huddle/internal/run/supervise"
 	"github.com/huddle/huddle/launch"
 )
 
-// command is a subcommand. An exitError or a launch.Error from run sets the exit
+// command is a subcommand. A launch.Error from run sets the exit
 // status; any other error makes it 1.
 type command struct {
 	name, summary string
@@ -55,18 +56,19 @@ func dispatch(args []string) int {
 	if err == nil || errors.Is(err, flag.ErrHelp) {
 		return 0
 	}
-	exit := exitError{status: supervise.StatusFailed}
-	if failure, ok := errors.AsType[*launch.Error](err); ok {
-		exit.status = failure.Status
+	failure, ok := errors.AsType[*launch.Error](err)
+	if !ok {
+		failure = &launch.Error{Status: supervise.StatusFailed, Err: err}
+	} else if err == error(failure) { //nolint:errorlint // Only a bare one is shown without its prefix.
+		err = failure.Err
 	}
-	errors.As(err, &exit)
-	if !exit.quiet {
+	if !errors.Is(err, syscall.EPIPE) { // Any command is quiet before "| head".
 		fmt.Fprintf(os.Stderr, "huddle: %v\n", err)
 	}
-	if exit.usage {
+	if failure.Rank == supervise.NoRank && failure.Status == supervise.StatusUsage {
 		fmt.Fprintf(os.Stderr, "See \"huddle %s -h\".\n", args[0])
 	}
-	return exit.status
+	return failure.Status
 }
 
 func printCommands(w io.Writer) {
@@ -77,16 +79,8 @@ func printCommands(w io.Writer) {
 	fmt.Fprint(w, "\n\"huddle COMMAND -h\" shows a command's flags, with examples.\n")
 }
 
-// exitError is an error with an exit status of its own.
-type exitError struct {
-	error
-	status int
-	usage  bool // the command line is at fault
-	quiet  bool // the status says it all
-}
-
 func usageError(format string, args ...any) error {
-	return exitError{error: fmt.Errorf(format, args...), status: supervise.StatusUsage, usage: true}
+	return &launch.Error{Rank: supervise.NoRank, Status: supervise.StatusUsage, Err: fmt.Errorf(format, args...)}
 }
 
 // parseFlags parses a command's arguments. On -h it prints help and then the

@@ -2,19 +2,16 @@ package main
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"os"
 	"regexp"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/huddle/huddle/internal/core/launchenv"
 	"github.com/huddle/huddle/internal/core/timeline"
-	"github.com/huddle/huddle/internal/run/supervise"
 	"github.com/huddle/huddle/launch"
 )
 
@@ -74,19 +71,10 @@ func runCommand(args []string) error {
 		return usageError("say how many ranks to start, with -n before the program's name")
 	}
 
-	if outer, err := launchenv.Read(os.Getenv); err == nil && outer.WorldSize > outer.Size {
+	if outer, err := launchenv.Read(); err == nil && outer.WorldSize > outer.Size {
 		fmt.Fprintf(os.Stderr, "huddle: this is inside a %s job that spans hosts, but the ranks started here meet only each other; to reduce across hosts, use package collective/tier\n", outer.Launcher)
 	}
-	err := launch.Run(context.Background(), opts, flags.Arg(0), flags.Args()[1:]...)
-	if failure, ok := errors.AsType[*launch.Error](err); ok {
-		return exitError{
-			error:  failure.Err,
-			status: failure.Status,
-			usage:  failure.Rank < 0 && failure.Status == supervise.StatusUsage,
-			quiet:  errors.Is(err, syscall.EPIPE), // as any command is before "| head"
-		}
-	}
-	return err
+	return launch.Run(context.Background(), opts, flags.Arg(0), flags.Args()[1:]...)
 }
 
 // durationFlag parses into dst. In Options 0 stands for the default, so a 0 that

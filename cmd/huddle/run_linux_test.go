@@ -239,6 +239,37 @@ func TestRunKeepsAPortAndAStoreForEachAttempt(t *testing.T) {
 	}
 }
 
+func TestRestartRunsTheProgramAsLaunchedOrSaysThatItChanged(t *testing.T) {
+	t.Parallel()
+	const changed = "has changed since the job was launched"
+	for name, c := range map[string]struct {
+		command, change string
+		status          int
+		says            string
+	}{
+		"a binary is replaced":    {"./shell job", "cp /bin/false new; mv new shell", 0, "restarted"},
+		"a binary is removed":     {"./shell job", "rm shell", 0, "restarted"},
+		"a link is moved":         {"./link job", "ln -sf /bin/false link", 0, "restarted"},
+		"a binary is modified":    {"./shell job", "touch -t 200001010000 shell", 126, "./shell " + changed},
+		"a script is edited":      {"./job.sh", "echo >>job.sh", 126, "./job.sh " + changed},
+		"an interpreter's script": {"sh job.sh", "echo >>job.sh", 126, "job.sh " + changed},
+		"behind a wrapper":        {"env ./shell job", "cp /bin/false new; mv new shell", 126, "./shell " + changed},
+		"data is rewritten":       {"./job.sh job", "echo >>job", 0, "restarted"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			cmd := huddle(t, strings.Fields("run -n 1 -restarts 1 "+c.command)...)
+			script := `[ $HUDDLE_RESTART = 1 ] && echo restarted && exit; ` + c.change + "; kill -KILL $$"
+			setup := exec.Command("sh", "-c", `cp /bin/sh shell; ln -s shell link; echo "$0" >job; (echo '#!/bin/sh'; cat job) >job.sh; chmod +x job.sh`, script)
+			setup.Dir = cmd.Dir
+			if err := setup.Run(); err != nil {
+				t.Fatal(err)
+			}
+			begin(t, cmd)().expect(t, c.status, c.says)
+		})
+	}
+}
+
 func TestRunNamesAreFresh(t *testing.T) {
 	t.Parallel()
 	const script = `echo $HUDDLE_NAME; mark $HUDDLE_RESTART-$r; await $HUDDLE_RESTART-0 $HUDDLE_RESTART-1; [ $HUDDLE_RESTART = 1 ]`

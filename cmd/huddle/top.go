@@ -37,18 +37,18 @@ func topCommand(args []string) error {
 		return usageError("the interval must be positive")
 	}
 	for first := true; ; first = false {
-		jobs, err := inspect.Activities(name, *interval)
+		jobs, unreadable := inspect.Activities(name, *interval)
 		height := terminalHeight()
 		switch {
-		case err != nil:
-			return err
+		case len(jobs) == 0 && unreadable != nil:
+			return unreadable
 		case name != "" && len(jobs) == 0 && first:
 			return noSuchJob(name)
 		case *asJSON:
-			return errors.Join(printJSON(jobs), unwatchable(name, jobs))
+			return errors.Join(printJSON(jobs), unreadable)
 		case height == 0:
 			_, err := fmt.Print(frame(jobs, 1<<30))
-			return errors.Join(err, unwatchable(name, jobs))
+			return errors.Join(err, unreadable)
 		case name != "" && len(jobs) == 0:
 			_, err := fmt.Println("the job has ended")
 			return err
@@ -72,13 +72,4 @@ func frame(jobs []inspect.Activity, height int) string {
 		texts = append(texts, j.Text(height/len(jobs)-otherLines))
 	}
 	return cmp.Or(strings.Join(texts, "\n"), "no jobs are running\n")
-}
-
-func unwatchable(name string, jobs []inspect.Activity) (err error) {
-	for _, j := range jobs {
-		if name != "" && j.Error != "" {
-			err = errors.Join(err, fmt.Errorf("cannot watch %q: %s", name, j.Error))
-		}
-	}
-	return err
 }

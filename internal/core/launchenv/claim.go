@@ -1,75 +1,76 @@
 package launchenv
 
 import (
-	"fmt"
 	"os"
-	"strconv"
+	"runtime/debug"
+	"slices"
 	"strings"
 	"sync"
 )
 
 // A rank's variables pass through a wrapper script to the program, and so they also pass
-// to whatever the program starts. What tells the two apart is that the program has joined.
-// It then claims every place that its environment offers, and its descendants inherit the
-// claims: a list of words, each a hash of a place, "@" and the process id. A launcher
-// that such a descendant runs offers new places, which nobody has claimed.
+// to whatever the program starts. The program therefore claims every place that its
+// environment offers, and its descendants inherit the claims. Each is a word: the place's
+// id, the kind of claim, and the process's id. A launcher that such a descendant runs
+// offers new places, which nobody has claimed.
 const claimsVariable = "HUDDLE_JOINED"
+
+// The kinds of claim.
+const (
+	started = "?" // A Go program has started. It may be the rank, or a wrapper that imports huddle.
+	joined  = "="
+)
 
 // NoClaims is an entry for the environment of new ranks, which may be given the very
 // place of a rank above them.
 const NoClaims = claimsVariable + "="
 
-var claiming sync.Mutex
-
-// Claim makes this process the rank that its environment describes, unless an ancestor is.
-func Claim() {
-	claiming.Lock()
-	defer claiming.Unlock()
-	r := newReader(os.Getenv)
-	if claims := r.claims(); claims != r.get(claimsVariable) {
-		_ = os.Setenv(claimsVariable, claims) // It fails only on a malformed name or value.
-		writeNote(notePID, int64(r.pid))
+// A library must not change its host's environment as it loads, since the host's threads
+// may be reading it. The host's descendants find the library in /proc instead.
+func init() {
+	isLibrary := func(s debug.BuildSetting) bool { return s.Key == "-buildmode" && strings.HasPrefix(s.Value, "c-") }
+	if build, ok := debug.ReadBuildInfo(); ok && !slices.ContainsFunc(build.Settings, isLibrary) {
+		claim(started)
 	}
 }
 
-// claims returns the list with every place that was free claimed for this process.
-func (r *reader) claims() string {
-	var places []string
-	if r.has(markVariable) {
-		places = append(places, r.markID())
+// Claim makes this process the rank that its environment describes, unless an ancestor has a claim.
+func Claim() {
+	if claim(joined) {
+		writeNote(notePID, int64(os.Getpid()))
 	}
-	for _, l := range launchers {
-		if l.present(r) {
-			places = append(places, r.placeID(l))
-		}
-	}
-	claims := strings.Fields(r.get(claimsVariable))
-	for _, place := range places {
-		if r.claimant(place) == "" {
-			claims = append(claims, place+"@"+strconv.Itoa(r.pid))
+}
+
+var claiming sync.Mutex
+
+// claim reports whether it added any claim to the environment.
+func claim(kind string) bool {
+	claiming.Lock()
+	defer claiming.Unlock()
+	p := thisProcess()
+	claims := p.claims(kind)
+	return claims != p.get(claimsVariable) && os.Setenv(claimsVariable, claims) == nil
+}
+
+// claims returns p's list of claims, with one of this kind added for each free place.
+func (p process) claims(kind string) string {
+	claims := strings.Fields(p.get(claimsVariable))
+	for _, id := range append(p.placeIDs(), p.markID()) {
+		if word := id + kind + p.id; id != "" && p.isFree(id) && !slices.Contains(claims, word) {
+			claims = append(claims, word)
 		}
 	}
 	return strings.Join(claims, " ")
 }
 
-// taken reports whether another process has claimed a place.
-func (r *reader) taken(place string) bool {
-	pid := r.claimant(place)
-	return pid != "" && pid != strconv.Itoa(r.pid)
+// claimed reports whether another process has a claim of this kind on a place.
+func (p process) claimed(place, kind string) bool {
+	return slices.ContainsFunc(strings.Fields(p.get(claimsVariable)), func(word string) bool {
+		id, ok := strings.CutPrefix(word, place+kind)
+		return ok && id != p.id
+	})
 }
 
-func (r *reader) claimant(place string) string {
-	for claim := range strings.FieldsSeq(r.get(claimsVariable)) {
-		if pid, ok := strings.CutPrefix(claim, place+"@"); ok {
-			return pid
-		}
-	}
-	return ""
+func (p process) isFree(place string) bool {
+	return !p.claimed(place, started) && !p.claimed(place, joined)
 }
-
-func (r *reader) placeID(l launcher) string {
-	e := l.read(&reader{process: r.process})
-	return jobName("place", l.name, e.Name, r.get("HUDDLE_DIR"), fmt.Sprint(e.Rank, e.Size, e.WorldSize))
-}
-
-func (r *reader) markID() string { return jobName("mark", r.get(markVariable)) }

@@ -4,9 +4,8 @@
 package launchenv
 
 import (
-	"errors"
 	"fmt"
-	"strconv"
+	"regexp"
 	"strings"
 	"time"
 )
@@ -23,29 +22,19 @@ type Env struct {
 	Dir       string        // HUDDLE_DIR
 }
 
-// Read returns the Env that getenv describes: rank 0 of 1 when there is no
-// launcher, or only one whose place another process has claimed. An empty variable
-// counts as unset. With an error, Launcher and WorldSize still say what they can.
-func Read(getenv func(string) string) (Env, error) { return read(newReader(getenv)) }
+// Read returns this process's Env: rank 0 of 1 when there is no launcher, or only one
+// at whose place another process has joined. An empty variable counts as unset. With an
+// error, Launcher and WorldSize still say what they can.
+func Read() (Env, error) { return thisProcess().read() }
 
-func read(r *reader) (Env, error) {
-	env := Env{Size: 1, WorldSize: 1}
-	for _, l := range launchers {
-		if l.present(r) && !r.taken(r.placeID(l)) {
-			env = l.read(r)
-			env.Launcher = l.name
-			break
-		}
+func (p process) read() (_ Env, err error) {
+	own := p.ownPlace()
+	if own.err != nil {
+		return Env{Launcher: own.Launcher, WorldSize: own.WorldSize}, own.err
 	}
-	if err := r.result(env.Launcher); err != nil {
-		return Env{Launcher: env.Launcher, WorldSize: env.WorldSize}, err
-	}
-	env.Dir = r.getenv("HUDDLE_DIR")
-	var err error
-	if env.Timeout, err = Timeout(r.getenv); err != nil {
-		return Env{}, err
-	}
-	return env, nil
+	own.Dir = p.getenv("HUDDLE_DIR")
+	own.Timeout, err = Timeout(p.getenv)
+	return own.Env, err
 }
 
 // Timeout returns just Env.Timeout, for ranks to which a launcher's other variables
@@ -73,20 +62,11 @@ func ParseDuration(text string) (time.Duration, error) {
 		s += "s"
 	}
 	d, err := time.ParseDuration(s)
-	if err != nil || digitsApart(text) {
-		return 0, errors.New(strconv.Quote(text) + " is not a duration; write it like 30, 1.5, 30s, 5m or none")
+	if err != nil || digitsApart.MatchString(text) {
+		return 0, fmt.Errorf("%q is not a duration; write it like 30, 1.5, 30s, 5m or none", text)
 	}
 	return max(d, -1), nil
 }
 
-// digitsApart tells "1 30s", which must not be read as 130s, from "1m 30s".
-func digitsApart(text string) bool {
-	words := strings.Fields(text)
-	for i := 1; i < len(words); i++ {
-		last := words[i-1][len(words[i-1])-1:]
-		if strings.Trim(last+words[i][:1], ".0123456789") == "" {
-			return true
-		}
-	}
-	return false
-}
+// digitsApart finds "1 30s", which must not be read as 130s.
+var digitsApart = regexp.MustCompile(`[.\d]\s+[.\d]`)

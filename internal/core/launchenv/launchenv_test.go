@@ -1,10 +1,15 @@
 package launchenv
 
 import (
+	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"testing"
 	"testing/fstest"
 	"time"
+
+	"github.com/huddle/huddle/internal/machine/host"
 )
 
 // Variables as each launcher sets them for the second of two ranks on a host.
@@ -38,15 +43,15 @@ var processes = func() fstest.MapFS {
 }()
 
 // parse reads NAME=value words, of which the last wins.
-func parse(words string, parent int) (Env, error) { return read(readerOf(words, 99, parent)) }
+func parse(words string, parent int) (Env, error) { return processOf(words, 99, parent).read() }
 
-func readerOf(words string, pid, parent int) *reader {
+func processOf(words string, pid, parent int) process {
 	vars := map[string]string{}
 	for word := range strings.FieldsSeq(words) {
 		name, value, _ := strings.Cut(word, "=")
 		vars[name] = strings.ReplaceAll(value, "+", " ")
 	}
-	return &reader{process: process{func(name string) string { return vars[name] }, processes, pid, parent}}
+	return process{func(name string) string { return vars[name] }, processes, pid, fmt.Sprint(pid), host.Process{Parent: parent}}
 }
 
 func TestRead(t *testing.T) {
@@ -58,23 +63,26 @@ func TestRead(t *testing.T) {
 		"":                                    alone,
 		"HUDDLE_TIMEOUT=30 HUDDLE_DIR=/d":     {Size: 1, WorldSize: 1, Timeout: 30 * time.Second, Dir: "/d"},
 		"PALS_RANKID=0 PMI_RANK=0 PMI_SIZE=1": alone,
-		srun + "PMIX_RANK=9 RANK=9 WORLD_SIZE=11": second("slurm", 11),
-		"HUDDLE_NAME= RANK=0 WORLD_SIZE=1":        alone,
-		sbatch + "WORLD_SIZE=11":                  alone,
-		sbatch + "SLURM_STEP_ID=4294967290":       alone,
-		srun + "PMI_RANK=9 PMI_SIZE=11":           second("slurm", 11),
-		huddle + "HUDDLE_MIN=2":                   second("huddle", 2),
-		huddle + "HUDDLE_MIN=1":                   {Launcher: "huddle", Rank: 1, Size: 2, WorldSize: 2, CarriesOn: true},
-		huddle + imitated:                         second("huddle", 2),
-		imitated:                                  alone,
-		imitated + "MASTER_PORT=2":                alone,
-		imitated + openMPI:                        second("openmpi", 5),
-		imitated + torchrun:                       second("torchrun", 4),
-		srun + hydra:                              second("hydra", 6),
-		srun + openMPI:                            second("openmpi", 5),
-		srun + openMPI + torchrun:                 second("torchrun", 4),
-		torchrun + "TORCHELASTIC_RUN_ID=":         second("torchrun", 4),
-		srun + openMPI + torchrun + huddle:        second("huddle", 2),
+		srun + "PMIX_RANK=9 RANK=9 WORLD_SIZE=11":    second("slurm", 11),
+		"HUDDLE_NAME= RANK=0 WORLD_SIZE=1":           alone,
+		"RANK=16":                                    alone,
+		"LOCAL_RANK=0 HOROVOD_RANK=0 HOROVOD_SIZE=1": alone,
+		"LOCAL_RANK=-1 WORLD_SIZE=2":                 alone,
+		sbatch + "WORLD_SIZE=11":                     alone,
+		sbatch + "SLURM_STEP_ID=4294967290":          alone,
+		srun + "PMI_RANK=9 PMI_SIZE=11":              second("slurm", 11),
+		huddle + "HUDDLE_MIN=2":                      second("huddle", 2),
+		huddle + "HUDDLE_MIN=1":                      {Launcher: "huddle", Rank: 1, Size: 2, WorldSize: 2, CarriesOn: true},
+		huddle + imitated:                            second("huddle", 2),
+		imitated:                                     alone,
+		imitated + "MASTER_PORT=2":                   alone,
+		imitated + openMPI:                           second("openmpi", 5),
+		imitated + torchrun:                          second("torchrun", 4),
+		srun + hydra:                                 second("hydra", 6),
+		srun + openMPI:                               second("openmpi", 5),
+		srun + openMPI + torchrun:                    second("torchrun", 4),
+		torchrun + "TORCHELASTIC_RUN_ID=":            second("torchrun", 4),
+		srun + openMPI + torchrun + huddle:           second("huddle", 2),
 	} {
 		got, err := parse(vars, 10)
 		named := got.Name != ""
@@ -103,6 +111,25 @@ func TestErrorsNameTheVariable(t *testing.T) {
 		srun + "SLURM_STEP_TASKS_PER_NODE=2(x0),9":            "SLURM_STEP_TASKS_PER_NODE",
 		"RANK=1 WORLD_SIZE=2":                                 "RANK and WORLD_SIZE describe a job of 2",
 		"PALS_RANKID=0 PALS_LOCAL_RANKID=0 PALS_LOCAL_SIZE=2": "PALS_RANKID",
+		"HOROVOD_RANK=1 HOROVOD_SIZE=2":                       "HOROVOD_RANK and HOROVOD_SIZE describe a job of 2",
+		"HOROVOD_LOCAL_RANK=0 HOROVOD_LOCAL_SIZE=2":           "HOROVOD_LOCAL_RANK and",
+		"LOCAL_RANK=1 WORLD_SIZE=2":                           "LOCAL_RANK and WORLD_SIZE describe a job of 2",
+		"LOCAL_RANK=0 WORLD_SIZE=2":                           "LOCAL_RANK and WORLD_SIZE",
+		"LOCAL_RANK=0 LOCAL_WORLD_SIZE=2":                     "LOCAL_RANK and LOCAL_WORLD_SIZE",
+		"LOCAL_RANK=1":                                        "LOCAL_RANK says",
+		"RANK=1 MASTER_ADDR=a":                                "RANK says",
+		"PMI_RANK=1":                                          "PMI_RANK says",
+		"PMI_ID=0":                                            "PMI_ID",
+		"ALPS_APP_PE=0":                                       "ALPS_APP_PE",
+		"MLX_RANK=0":                                          "MLX_RANK",
+		"PADDLE_TRAINER_ID=0 PADDLE_TRAINERS_NUM=2":           "PADDLE_TRAINER_ID and",
+		"DMLC_TASK_ID=0 DMLC_NUM_WORKER=2":                    "DMLC_TASK_ID and",
+		"MPIRUN_RANK=0 MPIRUN_NPROCS=2":                       "MPIRUN_RANK and",
+		"MPI_RANKID=0 MPI_NRANKS=2":                           "MPI_RANKID and",
+		"MP_CHILD=0 MP_PROCS=2":                               "MP_CHILD and",
+		"_CONDOR_PROCNO=0 _CONDOR_NPROCS=2":                   "_CONDOR_PROCNO and",
+		"OMPI_COMM_WORLD_SIZE=2":                              "OMPI_COMM_WORLD_RANK",
+		"SLURM_PROCID=1 SLURM_NTASKS=2":                       "SLURM_STEP_NUM_TASKS",
 		"PMIX_RANK=0":                                         "PMIX_RANK",
 		"FLUX_TASK_RANK=0 FLUX_JOB_SIZE=2":                    "FLUX_TASK_RANK and FLUX_JOB_SIZE",
 		"JSM_NAMESPACE_RANK=0 JSM_NAMESPACE_SIZE=2":           "JSM_NAMESPACE_RANK and",
@@ -150,11 +177,11 @@ func TestVirtualLocalRank(t *testing.T) {
 
 func TestAPlaceBelongsToTheProcessThatClaimsIt(t *testing.T) {
 	claim := func(vars string, pid int) string {
-		return vars + " HUDDLE_JOINED=" + strings.ReplaceAll(readerOf(vars, pid, 10).claims(), " ", "+") + " "
+		return vars + " HUDDLE_JOINED=" + strings.ReplaceAll(processOf(vars, pid, 10).claims(joined), " ", "+") + " "
 	}
 	expect := func(vars string, pid int, launcher string) {
 		t.Helper()
-		if env, err := read(readerOf(vars, pid, 11)); err != nil || env.Launcher != launcher {
+		if env, err := processOf(vars, pid, 11).read(); err != nil || env.Launcher != launcher {
 			t.Errorf("%s\nprocess %d got %+v, %v; want launcher %q", vars, pid, env, err, launcher)
 		}
 	}
@@ -162,15 +189,68 @@ func TestAPlaceBelongsToTheProcessThatClaimsIt(t *testing.T) {
 		huddle: "huddle", torchrun: "torchrun", openMPI + "PMIX_RANK=4": "openmpi", hydra: "hydra", srun: "slurm",
 		srun + openMPI + torchrun + huddle: "huddle", huddle + "PALS_RANKID=1": "huddle", huddle + imitated: "huddle",
 	} {
-		joined := claim(vars, 100)
-		expect(joined, 100, launcher)
-		expect(joined, 101, "")
-		expect(claim(joined, 101), 101, "")
-		expect(joined+huddle+"HUDDLE_NAME=new", 101, "huddle")
-		expect(joined+huddle+"HUDDLE_RANK=0", 101, "huddle")
-		expect(joined+"HUDDLE_DIR=/new", 101, launcher)
-		expect(joined+openMPI+"PMIX_NAMESPACE=new", 101, "openmpi")
+		rank := claim(vars, 100)
+		expect(rank, 100, launcher)
+		expect(rank, 101, "")
+		expect(claim(rank, 101), 101, "")
+		expect(rank+huddle+"HUDDLE_NAME=new", 101, "huddle")
+		expect(rank+huddle+"HUDDLE_RANK=0", 101, "huddle")
+		expect(rank+"HUDDLE_DIR=/new HUDDLE_TIMEOUT=5", 101, "")
+		expect(rank+openMPI+"PMIX_NAMESPACE=new", 101, "openmpi")
 	}
+}
+
+func TestAPlaceIsRefusedUntilItsFirstProgramHasJoined(t *testing.T) {
+	const lone = huddle + "HUDDLE_RANK=0 HUDDLE_SIZE=1 "
+	for _, vars := range []string{huddle, torchrun, openMPI, hydra, srun, lone} {
+		claim := func(vars, kind string, pid int) string {
+			return vars + " HUDDLE_JOINED=" + strings.ReplaceAll(processOf(vars, pid, 10).claims(kind), " ", "+")
+		}
+		parent := claim(vars, started, 100)
+		child := claim(claim(parent, started, 101), joined, 101)
+		if env, err := processOf(parent, 100, 10).read(); err != nil || env.Launcher == "" {
+			t.Errorf("%s\nthe parent got %+v, %v", vars, env, err)
+		}
+		if env, err := processOf(child, 101, 11).read(); (err == nil) != (vars == lone) || env.Size > 1 || env.Name != "" {
+			t.Errorf("%s\nan early child got %+v, %v", vars, env, err)
+		}
+		if env, err := processOf(claim(parent, joined, 100), 101, 11).read(); err != nil || env.Launcher != "" {
+			t.Errorf("%s\na late child got %+v, %v", vars, env, err)
+		}
+	}
+}
+
+func TestAncestorsTellWhosePlaceItIs(t *testing.T) {
+	const lone, horovod = huddle + "HUDDLE_RANK=0 HUDDLE_SIZE=1 ", "HOROVOD_RANK=1 HOROVOD_SIZE=2 "
+	const library = "7f00-7f01 r-xp 00000000 08:01 5 /usr/lib/libhuddle.so"
+	for what, c := range map[string]struct{ parent, maps, added, want string }{
+		"mpirun inside huddle run":       {huddle, "", openMPI, "openmpi"},
+		"torchrun inside a job of one":   {lone + imitated, "", torchrun, "torchrun"},
+		"Horovod inside a job of one":    {lone, "", horovod, "error: HOROVOD_RANK"},
+		"huddle run inside mpirun":       {openMPI, "", lone, "huddle"},
+		"the same, behind a wrapper":     {openMPI + lone, "", "", "huddle"},
+		"a wrapper that copies the rank": {huddle, "", horovod, "huddle"},
+		"a C program's child":            {huddle, library, "", "error: belongs to the program that started"},
+		"a C program's own ranks":        {huddle, library, "HUDDLE_NAME=new", "huddle"},
+		"a launch under the same name":   {huddle, library, "HUDDLE_MARK=new", "huddle"},
+	} {
+		proc := maps.Clone(processes)
+		proc["11/environ"] = &fstest.MapFile{Data: []byte(strings.Join(lastOfEach(c.parent), "\x00"))}
+		proc["11/maps"] = &fstest.MapFile{Data: []byte(c.maps)}
+		p := processOf(c.parent+c.added, 99, 11)
+		p.proc = proc
+		env, err := p.read()
+		if text, refused := strings.CutPrefix(c.want, "error: "); refused && !strings.Contains(fmt.Sprint(err), text) || !refused && (err != nil || env.Launcher != text) {
+			t.Errorf("%s: got %+v, %v; want %s", what, env, err, c.want)
+		}
+	}
+}
+
+// lastOfEach puts the words in the order of an environment, where the first wins.
+func lastOfEach(words string) []string {
+	fields := strings.Fields(words)
+	slices.Reverse(fields)
+	return fields
 }
 
 func TestNames(t *testing.T) {

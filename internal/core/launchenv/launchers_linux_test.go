@@ -28,7 +28,7 @@ func TestMain(m *testing.M) {
 		m.Run()
 		return
 	}
-	env, err := Read(os.Getenv)
+	env, err := Read()
 	if err == nil {
 		text, _ := json.Marshal(env)
 		err = os.WriteFile(filepath.Join(dir, fmt.Sprint(os.Getpid())), text, 0o600)

@@ -18,43 +18,46 @@ import (
 // It also leads to the notes: a file that the launcher holds open, in which each rank
 // has a record to write. The way is through /proc, since a wrapper may close
 // descriptors. A rank that cannot get there, as from a container, says nothing.
-const (
-	markVariable = "HUDDLE_MARK"
-	markPrefixed = "prefixed-" // Ranks of every release look for it at the start.
-)
+//
+// Its fields are whether output is prefixed, the notes' name and path, and the rank.
+const MarkVariable = "HUDDLE_MARK"
 
 // A Note is what a rank has told its launcher. A field is 0 until it does.
 type Note struct {
-	Wronged int64 // when it was last handed a peer's failure, in Unix nanoseconds
-	PID     int64 // the process that has joined
+	PeerFailed int64 // when it was last handed a peer's failure, in Unix nanoseconds
+	PID        int64 // the process that has joined
 }
 
 // Offsets in a Note.
-const noteWronged, notePID, noteSize = 0, 8, 16
+const notePeerFailed, notePID, noteSize = 0, 8, 16
 
-// MarkStem returns a rank's entry in the environment, less its number at the end.
-// notes is a memfd of this process, with a unique name.
+// MarkStem returns a rank's mark, less its number at the end. notes is a memfd of
+// this process, with a unique name.
 func MarkStem(prefixed bool, notes *os.File) string {
-	stem := markVariable + "="
-	if prefixed {
-		stem += markPrefixed
+	return fmt.Sprintf("%t:%s:%s:", prefixed, notes.Name(), PathOf(notes))
+}
+
+// markID is what a process claims so that it alone writes its rank's notes. It is empty without a mark.
+func (p process) markID() string {
+	if !p.has(MarkVariable) {
+		return ""
 	}
-	return stem + ":" + notes.Name() + ":" + PathOf(notes) + ":"
+	return hashedName("mark", p.get(MarkVariable))
 }
 
 // PathOf returns the path by which other processes can open a file of this one.
 func PathOf(f *os.File) string { return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), f.Fd()) }
 
 // Prefixed reports whether the launcher starts each of this rank's lines with its number.
-func Prefixed() bool { return strings.HasPrefix(os.Getenv(markVariable), markPrefixed) }
+func Prefixed() bool { return strings.HasPrefix(os.Getenv(MarkVariable), "true:") }
 
 func writeNote(field, value int64) {
-	if r := newReader(os.Getenv); r.taken(r.markID()) {
+	if p := thisProcess(); !p.isFree(p.markID()) {
 		return
 	}
 	var name, path string
 	var rank int64
-	_, mark, _ := strings.Cut(os.Getenv(markVariable), ":")
+	_, mark, _ := strings.Cut(os.Getenv(MarkVariable), ":")
 	_, err := fmt.Sscan(strings.ReplaceAll(mark, ":", " "), &name, &path, &rank)
 	if target, _ := os.Readlink(path); err != nil || target != "/memfd:"+name+" (deleted)" {
 		return
@@ -69,7 +72,7 @@ func writeNote(field, value int64) {
 func ReadNote(notes io.ReaderAt, rank int) Note {
 	var b [noteSize]byte
 	_, _ = notes.ReadAt(b[:], int64(rank)*noteSize) // The file ends at the last field written.
-	return Note{int64(binary.NativeEndian.Uint64(b[noteWronged:])), int64(binary.NativeEndian.Uint64(b[notePID:]))}
+	return Note{int64(binary.NativeEndian.Uint64(b[notePeerFailed:])), int64(binary.NativeEndian.Uint64(b[notePID:]))}
 }
 
 // aborted is when this process last aborted a group, in Unix nanoseconds.
@@ -87,6 +90,6 @@ func NoteError(rank int, err error) {
 		return
 	}
 	if now := time.Now().UnixNano(); now-aborted.Load() > int64(time.Second) {
-		writeNote(noteWronged, now)
+		writeNote(notePeerFailed, now)
 	}
 }

@@ -1,61 +1,54 @@
 package launchenv
 
 import (
-	"io/fs"
-	"slices"
+	"bytes"
+	"regexp"
 	"strconv"
 	"strings"
 )
 
-// underSrun reports whether this process is a task of a step, with the other tasks
-// for peers. Much else has the variables of one.
-func underSrun(r *reader) bool {
+// underSrun reports whether p is a task of a step, with the other tasks for peers.
+// Much else has the variables of one.
+func underSrun(p process) bool {
 	const firstSpecialStep = 0xfffffff0 // batch, extern and interactive steps
-	step, err := strconv.ParseUint(r.get("SLURM_STEP_ID"), 10, 32)
-	return err == nil && step < firstSpecialStep && !inPtyShell(r) && !inBatchScript(r)
+	step, err := strconv.ParseUint(p.get("SLURM_STEP_ID"), 10, 32)
+	if err != nil { // Only a step has further tasks, so its variables were not all passed on.
+		return p.has("SLURM_PROCID") && p.get("SLURM_PROCID") != "0"
+	}
+	return step < firstSpecialStep && !inPtyShell(p) && !inBatchScript(p)
 }
 
 // inPtyShell is true for what is typed after "srun --pty bash". A further srun inherits
 // the port, so in a step of several tasks it is this one's command that tells.
-func inPtyShell(r *reader) bool {
-	if !r.has("SLURM_PTY_PORT") {
-		return false
-	}
-	task, _ := strconv.Atoi(r.get("SLURM_TASK_PID"))
-	argv := r.commandLine(task)
-	isShell := slices.Contains(shells, strings.TrimPrefix(argv[0][strings.LastIndexByte(argv[0], '/')+1:], "-"))
-	hasScript := slices.ContainsFunc(argv[1:], func(arg string) bool { return !strings.HasPrefix(arg, "-") })
-	return r.get("SLURM_STEP_NUM_TASKS") == "1" || isShell && !hasScript
+func inPtyShell(p process) bool {
+	task := process{proc: p.proc}
+	task.pid, _ = strconv.Atoi(p.get("SLURM_TASK_PID"))
+	return p.has("SLURM_PTY_PORT") && (p.get("SLURM_STEP_NUM_TASKS") == "1" || bareShell.Match(task.file("cmdline")))
 }
 
-var shells = []string{"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish"}
+// bareShell matches the command line of a shell that has flags at most, and so no script.
+var bareShell = regexp.MustCompile(`^([^\x00]*/)?-?((ba|da|z|k|t?c|fi)?sh)(\x00-[^\x00]*)*\x00*$`)
 
 // inBatchScript is true in a script that was submitted from a step, and so has that
 // step's variables. The daemon above it has a title such as "slurmstepd: [7.batch]".
 // Where that is hidden, the script's list of one task may yet belie the step's.
-func inBatchScript(r *reader) bool {
-	if pid, _ := r.ancestor("slurmstepd"); pid != 0 {
-		return strings.Contains(r.commandLine(pid)[0], ".batch]")
+func inBatchScript(p process) bool {
+	if daemon, ok := p.ancestor("slurmstepd"); ok {
+		return bytes.Contains(daemon.file("cmdline"), []byte(".batch]"))
 	}
-	return r.get("SLURM_GTIDS") == "0" && r.get("SLURM_NODEID") == "0" && tasksOnNode(r.get("SLURM_STEP_TASKS_PER_NODE"), 0) > 1
-}
-
-// commandLine returns a process's arguments, or one empty string.
-func (r *reader) commandLine(pid int) []string {
-	text, _ := fs.ReadFile(r.proc, strconv.Itoa(pid)+"/cmdline")
-	return strings.Split(strings.TrimRight(string(text), "\x00"), "\x00")
+	return p.get("SLURM_GTIDS") == "0" && p.get("SLURM_NODEID") == "0" && tasksOnNode(p.get("SLURM_STEP_TASKS_PER_NODE"), 0) > 1
 }
 
 func readSlurm(r *reader) Env {
 	e := Env{Rank: r.number("SLURM_LOCALID", 0)}
-	_, e.WorldSize = r.place("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")
+	_, e.WorldSize = r.rankOf("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")
 	node, layout := r.number("SLURM_NODEID", 0), r.need("SLURM_STEP_TASKS_PER_NODE")
 	if e.Size = tasksOnNode(layout, node); e.Rank >= e.Size || e.Size > e.WorldSize {
 		r.fail("SLURM_STEP_TASKS_PER_NODE is %q, which does not fit SLURM_LOCALID %d on SLURM_NODEID %d with SLURM_STEP_NUM_TASKS %d",
 			layout, e.Rank, node, e.WorldSize)
 	}
-	step := "slurm-" + r.need("SLURM_JOB_ID") + "." + r.get("SLURM_STEP_ID")
-	e.Name = jobName(step, r.values("SLURM_CLUSTER_NAME", "SLURM_RESTART_COUNT", "SLURM_NODEID")...)
+	step := "slurm-" + r.need("SLURM_JOB_ID") + "." + r.need("SLURM_STEP_ID")
+	e.Name = hashedName(step, r.get("SLURM_CLUSTER_NAME"), r.get("SLURM_RESTART_COUNT"), r.get("SLURM_NODEID"))
 	return e
 }
 

@@ -19,7 +19,7 @@ func TestReport(t *testing.T) {
 func TestExcuse(t *testing.T) {
 	ctx, cfg := within(t, patience), job(t, 4)
 	server := serving(ctx, t, cfg.as(0))
-	Excuse(cfg, []int{0, 1, 3})
+	Report(Config{Name: cfg.Name, Size: cfg.Size, Rejoin: true}, []int{0, 1, 3})
 	if err := errors.Join(join(ctx, cfg.as(2)), <-server); err != nil {
 		t.Error(err)
 	}
@@ -44,13 +44,13 @@ func TestRejoinOnlyBeforeTheHandOut(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		d := openDoor(l)
+		events, hangUp := l.events()
 		client := start(ctx, cfg.as(1))
-		if err := (<-d.events).guest.send(message{verb: roster, absent: absent}); err != nil {
+		if err := (<-events).client.send(message{verb: roster, absent: absent}); err != nil {
 			t.Fatal(err)
 		}
-		d.shut()
-		d.dismiss()
+		l.release()
+		hangUp()
 		if absent == nil {
 			wantError(t, <-client, Lost, []int{0}, "may have begun without this rank")
 			continue

@@ -64,18 +64,9 @@ func (a *address) String() string {
 	return a.file(".sock")
 }
 
-func (a *address) close() {
-	if a.dir != nil {
-		a.dir.Close()
-	}
-}
-
 // private reports whether only the owner of its directory can reach the address.
 func (a *address) private() bool {
-	if a.dir == nil {
-		return false
-	}
-	info, err := a.dir.Stat()
+	info, err := a.dir.Stat() // fails for an abstract socket
 	return err == nil && info.Mode().Perm()&0o077 == 0
 }
 
@@ -164,10 +155,7 @@ func lockFile(path string) (*os.File, error) {
 }
 
 func stillNamed(f *os.File) bool {
-	opened, err := f.Stat()
-	if err != nil {
-		return false
-	}
-	named, err := os.Lstat(f.Name())
-	return err == nil && os.SameFile(opened, named)
+	opened, _ := f.Stat() // After an error, SameFile is false.
+	named, _ := os.Lstat(f.Name())
+	return os.SameFile(opened, named)
 }

@@ -17,8 +17,8 @@ func visit(ctx context.Context, cfg Config, c *socket) ([]*os.File, error) {
 	if c.send(message{verb: hello, rank: cfg.Rank, size: cfg.Size, version: cfg.Version, body: cfg.Info}) != nil {
 		return nil, errRetry
 	}
-	// Sends and deadlines fail only on a dead connection, which receive reports.
-	defer context.AfterFunc(ctx, func() { _ = c.file.SetReadDeadline(time.Now()) })()
+	// Sends fail only on a dead connection, which receive reports.
+	defer context.AfterFunc(ctx, func() { c.readUntil(time.Now()) })()
 	var latest message // roster
 	leaving := false
 	for {
@@ -27,7 +27,7 @@ func visit(ctx context.Context, cfg Config, c *socket) ([]*os.File, error) {
 		case err == nil && m.verb == grant:
 			return files, nil
 		case err == nil && m.verb == failure:
-			return nil, m.failure()
+			return nil, &Error{Kind: m.kind, Ranks: m.ranks, Absent: m.absent, Err: errors.New(string(m.body))}
 		case err == nil && m.verb == roster:
 			latest = m
 			cfg.idle.Renew()
@@ -37,7 +37,7 @@ func visit(ctx context.Context, cfg Config, c *socket) ([]*os.File, error) {
 		case errors.Is(err, os.ErrDeadlineExceeded) && !leaving:
 			leaving = true
 			_ = c.send(message{verb: leave, body: []byte(context.Cause(ctx).Error())})
-			_ = c.file.SetReadDeadline(time.Now().Add(lastWord))
+			c.readUntil(time.Now().Add(lastWord))
 		case latest.verb != roster:
 			return nil, errRetry
 		case !leaving && len(latest.absent) == 0:
@@ -54,20 +54,24 @@ func visit(ctx context.Context, cfg Config, c *socket) ([]*os.File, error) {
 	}
 }
 
-// tell passes on a launcher's word that ranks have ended.
-func tell(cfg Config, ranks []int, goAhead bool) {
+// Report tells the meeting of cfg's Name, Dir and Size that ranks have ended. If it is
+// waiting for one of them, it fails as Lost. With cfg.Rejoin it goes ahead without them
+// instead: their Info is the server's, and their files are closed as if they had died with them.
+//
+// Report neither waits nor says whether there was a meeting, so a launcher repeats it.
+func Report(cfg Config, ranks []int) {
 	addr, err := resolve(cfg)
 	if err != nil {
 		return
 	}
-	defer addr.close()
+	defer addr.dir.Close()
 	c, err := addr.dial()
 	if err != nil {
 		return
 	}
 	defer c.close()
 	m := message{verb: report, size: cfg.Size, ranks: ranks}
-	if goAhead {
+	if cfg.Rejoin {
 		m.verb = excuse
 	}
 	_ = c.send(m) // the meeting may be over

@@ -42,12 +42,12 @@ func TestExpiryNamesTheAbsent(t *testing.T) {
 			return done
 		},
 		"client": func(ctx context.Context, t *testing.T, cfg Config) <-chan error {
-			d := hosting(t, cfg)
+			events := hosting(t, cfg)
 			done := start(ctx, cfg.as(1))
-			if err := (<-d.events).guest.send(message{verb: roster, absent: []int{2, 3}}); err != nil {
+			if err := (<-events).client.send(message{verb: roster, absent: []int{2, 3}}); err != nil {
 				t.Fatal(err)
 			}
-			<-d.events // it asks for the next roster
+			<-events // it asks for the next roster
 			return done
 		},
 	} {
@@ -70,23 +70,23 @@ func TestExpiryNamesTheAbsent(t *testing.T) {
 }
 
 // hosting takes the job's address, so that the test can play the server.
-func hosting(t *testing.T, cfg Config) *door {
+func hosting(t *testing.T, cfg Config) <-chan event {
 	t.Helper()
 	addr, err := resolve(cfg)
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(addr.close)
+	t.Cleanup(func() { addr.dir.Close() })
 	l, err := addr.listen()
 	if err != nil {
 		t.Fatal(err)
 	}
-	d := openDoor(l)
+	events, hangUp := l.events()
 	t.Cleanup(func() {
-		d.shut()
-		d.dismiss()
+		l.release()
+		hangUp()
 	})
-	return d
+	return events
 }
 
 func TestExpirySaysHowLong(t *testing.T) {
@@ -159,28 +159,22 @@ func TestMismatchReachesLateRanks(t *testing.T) {
 func TestFailedCreate(t *testing.T) {
 	full := errors.New("no memory")
 	var made *os.File
-	for text, create := range map[string]createFunc{
-		"no memory": func(infos [][]byte) ([][]*os.File, error) {
+	ctx, cfg := within(t, patience), job(t, 2)
+	server := make(chan error)
+	go func() {
+		_, err := Meet(ctx, cfg.as(0), func(infos [][]byte) ([][]*os.File, error) {
 			files, err := echo(infos)
-			made = files[1][1]
+			made = files[0][1]
 			return files, errors.Join(full, err)
-		},
-		"files for 0 ranks": func([][]byte) ([][]*os.File, error) { return nil, nil },
-		"a file for rank 1": func([][]byte) ([][]*os.File, error) { return [][]*os.File{{}, {nil}}, nil },
-	} {
-		ctx, cfg := within(t, patience), job(t, 2)
-		server := make(chan error)
-		go func() {
-			_, err := Meet(ctx, cfg.as(0), create)
-			server <- err
-		}()
-		connect(t, cfg).close()
-		wantError(t, join(ctx, cfg.as(1)), Aborted, []int{0}, text)
-		err := <-server
-		wantError(t, err, Aborted, []int{0}, text)
-		if text == full.Error() && (!errors.Is(err, full) || made.Close() == nil) {
-			t.Errorf("the server's error, %v, hides create's, or its files stayed open", err)
-		}
+		})
+		server <- err
+	}()
+	connect(t, cfg).close()
+	wantError(t, join(ctx, cfg.as(1)), Aborted, []int{0}, "no memory")
+	err := <-server
+	wantError(t, err, Aborted, []int{0}, "no memory")
+	if !errors.Is(err, full) || made.Close() == nil {
+		t.Errorf("the server's error, %v, hides create's, or its files stayed open", err)
 	}
 }
 
@@ -232,14 +226,14 @@ func FuzzHandshake(f *testing.F) {
 				t.Fatal(err)
 			}
 			defer unix.Close(pair[1])
-			g := &guest{socket: wrap(pair[0])}
+			g := &client{socket: wrap(pair[0])}
 			defer g.close()
-			if e := s.handle(event{guest: g, msg: m}); e != nil && m.verb != report || g.admitted != (m.verb == hello) {
+			if e := s.handle(event{client: g, msg: m}); e != nil && m.verb != report || g.admitted != (m.verb == hello) {
 				t.Fatalf("%+v as a first message: admitted %t, failure %v", m, g.admitted, e)
 			}
 		}
 		if (s.mismatch != nil) != (m.verb == hello) {
-			t.Fatalf("%+v from two guests: mismatch %v", m, s.mismatch)
+			t.Fatalf("%+v from two clients: mismatch %v", m, s.mismatch)
 		}
 	})
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/huddle/huddle/internal/core/fault"
+	"github.com/huddle/huddle/internal/machine/stopwatch"
 )
 
 const (
@@ -20,9 +21,22 @@ const (
 // errRetry means that there is no meeting to join yet, or not any more.
 var errRetry = errors.New("nobody answers")
 
-func meet(ctx context.Context, cfg Config, create createFunc) ([]*os.File, error) {
+// Meet returns this rank's files once all cfg.Size ranks have met. The caller closes them.
+//
+// A failure of the meeting is an *Error. Other errors are local, such as an unusable Dir
+// or an address that another user holds.
+func Meet(ctx context.Context, cfg Config, create createFunc) ([]*os.File, error) {
+	if len(cfg.Info) > MaxInfo {
+		return nil, fmt.Errorf("%d bytes of info are more than %d", len(cfg.Info), MaxInfo)
+	}
+	cfg.begun = time.Now()
+	if cfg.Timeout > 0 {
+		cfg.idle = stopwatch.WithTimeout(ctx, cfg.Timeout)
+		defer cfg.idle.Stop()
+		ctx = cfg.idle
+	}
 	if ctx.Err() != nil {
-		return nil, expired(ctx, cfg, others(cfg))
+		return nil, expired(ctx, cfg, newServer(cfg).absent())
 	}
 	if cfg.Size == 1 {
 		return newServer(cfg).handOut(ctx, create)
@@ -36,7 +50,7 @@ func meet(ctx context.Context, cfg Config, create createFunc) ([]*os.File, error
 	if err != nil {
 		return nil, err
 	}
-	defer addr.close()
+	defer addr.dir.Close()
 	for pause := firstPause; ; pause = min(2*pause, lastPause) {
 		files, err := attempt(ctx, cfg, addr, create)
 		e, failed := errors.AsType[*Error](err)
@@ -99,23 +113,13 @@ func expired(ctx context.Context, cfg Config, absent []int) *Error {
 // unanswered is the expiry of a rank that was never admitted, and so knows of
 // nobody else.
 func unanswered(ctx context.Context, cfg Config) *Error {
-	e := expired(ctx, cfg, others(cfg))
+	e := expired(ctx, cfg, newServer(cfg).absent())
 	e.Err = fmt.Errorf("no word from %s; the process that holds the job's name may be stopped: %w", fault.Names(e.Ranks), ctx.Err())
 	return e
 }
 
 func lost(rank int, absent []int) *Error {
 	return &Error{Kind: Lost, Ranks: []int{rank}, Absent: absent, Err: fmt.Errorf("rank %d died while the ranks were meeting", rank)}
-}
-
-func others(cfg Config) []int {
-	var ranks []int
-	for rank := range cfg.Size {
-		if rank != cfg.Rank {
-			ranks = append(ranks, rank)
-		}
-	}
-	return ranks
 }
 
 // sleep reports whether d passed before ctx ended.

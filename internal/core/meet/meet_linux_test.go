@@ -14,7 +14,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/huddle/huddle/internal/core/layout"
 	"golang.org/x/sys/unix"
 )
 
@@ -131,7 +130,7 @@ func connect(t *testing.T, cfg Config) (c *socket) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer addr.close()
+	defer addr.dir.Close()
 	eventually(t, "a server", func() bool {
 		c, err = addr.dial()
 		return err == nil
@@ -219,10 +218,6 @@ func TestDirIsLongMissingOrStale(t *testing.T) {
 
 func TestBadConfig(t *testing.T) {
 	for want, cfg := range map[string]Config{
-		"size 0":        {},
-		"size 513":      {Size: layout.MaxRanks + 1},
-		"rank 2":        {Rank: 2, Size: 2},
-		"rank -1":       {Rank: -1, Size: 2},
 		"1025 bytes":    {Size: 2, Info: make([]byte, MaxInfo+1)},
 		"not a directo": {Size: 2, Dir: os.Args[0] + "/sub"},
 	} {

@@ -5,12 +5,10 @@ package meet
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 )
 
-func meet(context.Context, Config, createFunc) ([]*os.File, error) {
-	return nil, fmt.Errorf("process ranks need Linux: %w", errors.ErrUnsupported)
+// Meet fails, because ranks meet through Linux's sockets.
+func Meet(context.Context, Config, createFunc) ([]*os.File, error) {
+	return nil, errors.ErrUnsupported
 }
-
-func tell(Config, []int, bool) {}

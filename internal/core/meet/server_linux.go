@@ -1,6 +1,7 @@
 package meet
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -14,7 +15,7 @@ const (
 	// linger is how long a meeting with a mismatch stays open for the absent
 	// ranks, which would otherwise wait for peers that have been and gone.
 	linger = time.Second
-	// Rosters go out no more often than this times the number of guests, which
+	// Rosters go out no more often than this times the number of clients, which
 	// bounds their cost in a large job.
 	rosterPause = 500 * time.Microsecond
 )
@@ -25,7 +26,7 @@ type server struct {
 	size     int              // the largest that any rank has claimed
 	present  map[int]int      // the process that first claimed each rank
 	infos    [][]byte         // by rank
-	guests   []*guest         // those admitted
+	clients  []*client        // those admitted
 	mismatch *Error           // the first one; it outranks any later failure
 	closing  <-chan time.Time // fires when a mismatch has lingered enough
 }
@@ -37,14 +38,11 @@ func newServer(cfg Config) *server {
 }
 
 func (s *server) serve(ctx context.Context, l *listener, create createFunc) ([]*os.File, error) {
-	d := openDoor(l)
-	defer d.dismiss()
-	failed := s.gather(ctx, d.events)
-	d.shut()
-	if s.mismatch != nil {
-		failed = s.mismatch
-	}
-	if failed != nil {
+	events, hangUp := l.events()
+	defer hangUp()
+	failed := s.gather(ctx, events)
+	l.release()
+	if failed = cmp.Or(s.mismatch, failed); failed != nil {
 		return nil, s.fail(failed)
 	}
 	return s.handOut(ctx, create)
@@ -60,7 +58,7 @@ func (s *server) gather(ctx context.Context, events <-chan event) *Error {
 				return failed
 			}
 			if rosterDue == nil {
-				rosterDue = time.After(time.Duration(len(s.guests)) * rosterPause)
+				rosterDue = time.After(time.Duration(len(s.clients)) * rosterPause)
 			}
 		case <-rosterDue:
 			rosterDue = nil
@@ -75,45 +73,43 @@ func (s *server) gather(ctx context.Context, events <-chan event) *Error {
 }
 
 func (s *server) handle(e event) *Error {
-	switch g := e.guest; {
-	case g == nil:
+	switch c := e.client; {
+	case c == nil:
 		return s.cannot("accept more ranks", e.err)
-	case !g.admitted:
+	case !c.admitted:
 		switch {
 		case e.err != nil:
 		case e.msg.verb == hello:
-			s.admit(g, e.msg)
+			s.admit(c, e.msg)
 		case e.msg.verb == report, e.msg.verb == excuse:
 			return s.ended(e.msg)
 		}
 	case e.err == nil && e.msg.verb == more:
-		g.ready = true
+		c.ready = true
 	case e.err == nil && e.msg.verb == leave:
-		return s.gaveUp(g.rank, string(e.msg.body))
+		return s.gaveUp(c.rank, string(e.msg.body))
 	default:
-		return lost(g.rank, s.absent())
+		return lost(c.rank, s.absent())
 	}
 	return nil
 }
 
 // admit lets in even a rank that disagrees, so that it learns why with the rest.
-func (s *server) admit(g *guest, m message) {
+func (s *server) admit(c *client, m message) {
 	absent := slices.DeleteFunc(s.absent(), func(rank int) bool { return rank == m.rank })
-	if g.send(message{verb: roster, rank: s.cfg.Rank, absent: absent}) != nil {
-		g.close() // it went before its hello was read, and may be back
+	if c.send(message{verb: roster, rank: s.cfg.Rank, absent: absent}) != nil {
+		c.close() // it went before its hello was read, and may be back
 		return
 	}
-	if s.mismatch == nil {
-		if s.mismatch = s.compare(g, m); s.mismatch != nil {
-			s.closing = time.After(linger)
-		} else {
-			s.infos[m.rank] = m.body
-		}
+	if mismatch := s.compare(c, m); mismatch == nil {
+		s.infos[m.rank] = m.body
+	} else if s.mismatch == nil {
+		s.mismatch, s.closing = mismatch, time.After(linger)
 	}
 	s.size = max(s.size, m.size)
-	s.present[m.rank] = g.pid
-	g.admitted, g.rank, g.told = true, m.rank, len(s.present)
-	s.guests = append(s.guests, g)
+	s.present[m.rank] = c.pid
+	c.admitted, c.rank, c.told = true, m.rank, len(s.present)
+	s.clients = append(s.clients, c)
 	s.cfg.idle.Renew()
 }
 
@@ -135,7 +131,7 @@ func (s *server) ended(m message) *Error {
 }
 
 // compare returns how a newcomer disagrees with those present, or nil.
-func (s *server) compare(g *guest, m message) *Error {
+func (s *server) compare(c *client, m message) *Error {
 	e := &Error{Kind: Mismatch, Ranks: slices.Compact([]int{min(s.cfg.Rank, m.rank), max(s.cfg.Rank, m.rank)})}
 	pid, claimed := s.present[m.rank]
 	switch {
@@ -147,8 +143,8 @@ func (s *server) compare(g *guest, m message) *Error {
 			s.cfg.Rank, s.cfg.Size, m.rank, m.size)
 	case claimed:
 		var who string
-		if pid != 0 && g.pid != 0 {
-			who = fmt.Sprintf(" (pids %d and %d)", pid, g.pid)
+		if pid != 0 && c.pid != 0 {
+			who = fmt.Sprintf(" (pids %d and %d)", pid, c.pid)
 		}
 		e.Ranks = []int{m.rank}
 		e.Err = fmt.Errorf("two processes claim rank %d%s; give each its own rank, and concurrent jobs different names", m.rank, who)
@@ -160,10 +156,10 @@ func (s *server) compare(g *guest, m message) *Error {
 
 func (s *server) sendRosters() {
 	m := message{verb: roster, rank: s.cfg.Rank, absent: s.absent()}
-	for _, g := range s.guests {
-		if g.ready && g.told != len(s.present) {
-			g.ready, g.told = false, len(s.present)
-			_ = g.send(m) // its reader reports a guest that is gone
+	for _, c := range s.clients {
+		if c.ready && c.told != len(s.present) {
+			c.ready, c.told = false, len(s.present)
+			_ = c.send(m) // its reader reports a client that is gone
 		}
 	}
 }
@@ -188,11 +184,11 @@ func (s *server) cannot(do string, err error) *Error {
 	return &Error{Kind: Aborted, Ranks: []int{s.cfg.Rank}, Err: fmt.Errorf("rank %d cannot %s: %w", s.cfg.Rank, do, err)}
 }
 
-// fail tells every guest that is still there, and returns e.
+// fail tells every client that is still there, and returns e.
 func (s *server) fail(e *Error) error {
-	m := failureMessage(e)
-	for _, g := range s.guests {
-		_ = g.send(m)
+	m := message{verb: failure, kind: e.Kind, ranks: e.Ranks, absent: e.Absent, body: []byte(e.Error())}
+	for _, c := range s.clients {
+		_ = c.send(m)
 	}
 	return e
 }

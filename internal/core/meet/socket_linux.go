@@ -1,11 +1,13 @@
 package meet
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -41,27 +43,22 @@ func wrap(fd int) *socket {
 // close wakes a goroutine that is reading, and is harmless twice.
 func (s *socket) close() { s.file.Close() }
 
+// readUntil sets the read deadline. That fails only once s is closed, which a read reports.
+func (s *socket) readUntil(t time.Time) { _ = s.file.SetReadDeadline(t) }
+
 // await calls op until it finds something to read, or the read deadline passes.
-func (s *socket) await(op func(fd int) error) error {
-	var err error
-	if pollErr := s.raw.Read(func(fd uintptr) bool {
+func (s *socket) await(op func(fd int) error) (err error) {
+	pollErr := s.raw.Read(func(fd uintptr) bool {
 		err = uninterrupted(func() error { return op(int(fd)) })
 		return !errors.Is(err, unix.EAGAIN)
-	}); pollErr != nil {
-		return pollErr
-	}
-	return err
+	})
+	return cmp.Or(pollErr, err)
 }
 
 // now calls op without waiting for the socket.
-func (s *socket) now(op func(fd int) error) error {
-	var err error
-	if closedErr := s.raw.Control(func(fd uintptr) {
-		err = uninterrupted(func() error { return op(int(fd)) })
-	}); closedErr != nil {
-		return closedErr
-	}
-	return err
+func (s *socket) now(op func(fd int) error) (err error) {
+	closedErr := s.raw.Control(func(fd uintptr) { err = uninterrupted(func() error { return op(int(fd)) }) })
+	return cmp.Or(closedErr, err)
 }
 
 func uninterrupted(op func() error) error {
@@ -134,14 +131,11 @@ func parseRights(control []byte) []*os.File {
 	for i := range parts {
 		fds, _ := unix.ParseUnixRights(&parts[i])
 		for _, fd := range fds {
-			files = append(files, os.NewFile(uintptr(fd), fileName))
+			files = append(files, os.NewFile(uintptr(fd), "job file"))
 		}
 	}
 	return files
 }
-
-// fileName is what errors call a file that Meet returned.
-const fileName = "job file"
 
 func closeFiles(files []*os.File) {
 	for _, f := range files {

@@ -97,14 +97,6 @@ func decode(packet []byte) (message, error) {
 	return m, nil
 }
 
-func failureMessage(e *Error) message {
-	return message{verb: failure, kind: e.Kind, ranks: e.Ranks, absent: e.Absent, body: []byte(e.Error())}
-}
-
-func (m message) failure() *Error {
-	return &Error{Kind: m.kind, Ranks: m.ranks, Absent: m.absent, Err: errors.New(string(m.body))}
-}
-
 func toBitmap(ranks []int) []byte {
 	var b []byte
 	for _, rank := range ranks {

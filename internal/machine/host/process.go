@@ -2,6 +2,7 @@ package host
 
 import (
 	"io/fs"
+	"os"
 	"strconv"
 	"strings"
 )
@@ -47,4 +48,26 @@ func ReadProcess(proc fs.FS, pid int) (Process, bool) {
 		p.StoppedBy = number(exitCode)
 	}
 	return p, true
+}
+
+// Getenv looks variables up in the environment that pid was started with, given /proc.
+// That is empty if the process has ended, or is another user's.
+func Getenv(proc fs.FS, pid int) func(string) string {
+	environ := "\x00" + readText(proc, strconv.Itoa(pid)+"/environ")
+	return func(name string) string {
+		_, rest, _ := strings.Cut(environ, "\x00"+name+"=")
+		value, _, _ := strings.Cut(rest, "\x00")
+		return value
+	}
+}
+
+// Numbered returns the numbers that a directory of /proc lists: processes, threads or descriptors.
+func Numbered(dir string) (numbers []int) {
+	entries, _ := os.ReadDir(dir) // Its process may have ended.
+	for _, entry := range entries {
+		if n, err := strconv.Atoi(entry.Name()); err == nil {
+			numbers = append(numbers, n)
+		}
+	}
+	return numbers
 }

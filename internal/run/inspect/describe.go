@@ -17,7 +17,7 @@ func describe(name string, before, now *sample, processes []process) Job {
 		v := view{block: now.blocks[h], before: before.blocks[h], ranks: j.Ranks}
 		j.Groups = append(j.Groups, v.group(now.header.GroupID(h)))
 	}
-	for w := range j.waits() {
+	for _, w := range j.waits() {
 		if r := &j.Ranks[w.rank]; r.State == Running {
 			r.State = Waiting
 		}

@@ -4,54 +4,49 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"iter"
 	"maps"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/huddle/huddle/internal/core/layout"
+	"github.com/huddle/huddle/internal/machine/host"
 )
 
 const (
 	// maxName is how much of a job's name the kernel keeps in the memfd's.
 	maxName = 249 - len(layout.FilePrefix)
-	// sampleGap is the time between two samples.
-	sampleGap = 10 * time.Millisecond
 	// A sample can catch a word half written, so this many may fail.
 	spareSamples = 2
 )
 
-// Jobs returns this user's jobs that have a name, or all of them if name is empty,
-// in order of name. Jobs may share a name.
-func Jobs(name string) ([]Job, error) {
-	files, err := findNamed(name)
-	if err != nil {
-		return nil, err
-	}
-	jobs := []Job{}
-	for _, f := range files {
-		j, err := f.read()
-		if errors.Is(err, errEnded) {
-			continue
-		}
-		if err != nil {
-			j = Job{Name: f.name, Error: err.Error()}
-		}
-		jobs = append(jobs, j)
-	}
-	return jobs, nil
-}
-
-func findNamed(name string) ([]*jobFile, error) {
-	files, err := findFiles()
-	if err != nil {
+// observe samples twice each job that has a name, or every job. It leaves out those that end meanwhile.
+func observe(name string, interval time.Duration) (observations []observation, _ error) {
+	if _, err := os.Stat("/proc/self"); err != nil {
 		return nil, fmt.Errorf("inspect: looking for jobs: %w", err)
 	}
-	return slices.DeleteFunc(files, func(f *jobFile) bool { return name != "" && f.name != name[:min(len(name), maxName)] }), nil
+	first := map[fileID]observation{}
+	for _, f := range findFiles(name) {
+		first[f.id] = f.look(observation{name: f.name})
+	}
+	if len(first) == 0 {
+		return nil, nil
+	}
+	time.Sleep(interval)
+	for _, f := range findFiles(name) { // Ranks that were still joining have their descriptors by now.
+		o, seen := first[f.id]
+		if seen && o.err == nil {
+			o = f.look(o)
+		}
+		if seen && !errors.Is(o.err, errEnded) {
+			observations = append(observations, o)
+		}
+	}
+	return observations, nil
 }
 
 // A jobFile is one job's memfd, and the descriptors for it that we can see.
@@ -69,47 +64,41 @@ func idOf(st *unix.Stat_t) fileID {
 
 type descriptor struct{ pid, fd int }
 
-// path returns d's entry in /proc/PID/fd or /proc/PID/fdinfo.
-func (d descriptor) path(dir string) string { return fmt.Sprintf("/proc/%d/%s/%d", d.pid, dir, d.fd) }
+func (d descriptor) path() string { return fmt.Sprintf("/proc/%d/fd/%d", d.pid, d.fd) }
 
-func findFiles() ([]*jobFile, error) {
-	pids, err := numbersIn("/proc")
-	if err != nil {
-		return nil, err
+// descriptors yields those of a process whose targets have a prefix, with the rest of each target.
+// Most processes are someone else's, and any may end at any moment, so errors mean nothing.
+func descriptors(pid int, prefix string) iter.Seq2[descriptor, string] {
+	return func(yield func(descriptor, string) bool) {
+		for _, fd := range host.Numbered(fmt.Sprintf("/proc/%d/fd", pid)) {
+			target, _ := os.Readlink(descriptor{pid, fd}.path())
+			if rest, ok := strings.CutPrefix(target, prefix); ok && !yield(descriptor{pid, fd}, rest) {
+				return
+			}
+		}
 	}
+}
+
+// findFiles returns, in order, the files of this user's jobs that have a name, or of all.
+func findFiles(wanted string) []*jobFile {
 	files := map[fileID]*jobFile{}
-	for _, pid := range pids {
-		// Most processes are someone else's, and any may end at any moment.
-		fds, _ := numbersIn(fmt.Sprintf("/proc/%d/fd", pid))
-		for _, fd := range fds {
-			d := descriptor{pid, fd}
-			target, _ := os.Readlink(d.path("fd"))
-			name, ok := strings.CutPrefix(target, "/memfd:"+layout.FilePrefix)
+	for _, pid := range host.Numbered("/proc") {
+		for d, name := range descriptors(pid, "/memfd:"+layout.FilePrefix) {
+			name = strings.TrimSuffix(name, " (deleted)")
 			var st unix.Stat_t
-			if !ok || unix.Stat(d.path("fd"), &st) != nil || int(st.Uid) != os.Geteuid() {
+			if wanted != "" && name != wanted[:min(len(wanted), maxName)] || unix.Stat(d.path(), &st) != nil || int(st.Uid) != os.Geteuid() {
 				continue
 			}
 			id := idOf(&st)
 			if files[id] == nil {
-				files[id] = &jobFile{name: strings.TrimSuffix(name, " (deleted)"), id: id}
+				files[id] = &jobFile{name: name, id: id}
 			}
 			files[id].descriptors = append(files[id].descriptors, d)
 		}
 	}
 	return slices.SortedFunc(maps.Values(files), func(a, b *jobFile) int {
 		return cmp.Or(cmp.Compare(a.name, b.name), cmp.Compare(a.id.inode, b.id.inode))
-	}), nil
-}
-
-// numbersIn returns the entries of a directory whose names are numbers.
-func numbersIn(dir string) (numbers []int, err error) {
-	entries, err := os.ReadDir(dir)
-	for _, entry := range entries {
-		if n, err := strconv.Atoi(entry.Name()); err == nil {
-			numbers = append(numbers, n)
-		}
-	}
-	return numbers, err
+	})
 }
 
 var errEnded = errors.New("the job has ended")
@@ -118,53 +107,35 @@ var errEnded = errors.New("the job has ended")
 func (f *jobFile) open() (*os.File, error) {
 	failure := errEnded
 	for _, d := range f.descriptors {
-		// By now the number may belong to another file, such as a pipe.
+		// The number may have passed to another file, such as a pipe, since it was found.
+		file, err := os.OpenFile(d.path(), os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
 		var st unix.Stat_t
-		if unix.Stat(d.path("fd"), &st) != nil || idOf(&st) != f.id {
-			continue
-		}
-		file, err := os.OpenFile(d.path("fd"), os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
-		if err != nil {
-			if !errors.Is(err, os.ErrNotExist) {
-				failure = err
-			}
-			continue
-		}
-		if unix.Fstat(int(file.Fd()), &st) == nil && idOf(&st) == f.id {
+		if err == nil && unix.Fstat(int(file.Fd()), &st) == nil && idOf(&st) == f.id {
 			return file, nil
+		}
+		if err != nil && !errors.Is(err, os.ErrNotExist) {
+			failure = err
 		}
 		file.Close()
 	}
 	return nil, failure
 }
 
-func (f *jobFile) read() (Job, error) {
-	before, _, err := f.look(false)
-	if err != nil {
-		return Job{}, err
-	}
-	time.Sleep(sampleGap)
-	now, processes, err := f.look(true)
-	if err != nil {
-		return Job{}, err
-	}
-	return describe(f.name, before, now, processes), nil
-}
-
-// look takes one sample. It does not keep the file open, which would keep the job's memory.
-func (f *jobFile) look(withProcesses bool) (s *sample, processes []process, err error) {
+// look adds a sample to o. It does not keep the file open, which would keep the job's memory.
+func (f *jobFile) look(o observation) observation {
 	file, err := f.open()
 	if err != nil {
-		return nil, nil, err
+		return observation{name: o.name, err: err}
 	}
 	defer file.Close()
-	s, err = takeSample(file)
-	for spare := spareSamples; err != nil && spare > 0; spare-- {
+	o.before = o.now
+	o.now, o.err = takeSample(file)
+	for spare := spareSamples; o.err != nil && spare > 0; spare-- {
 		time.Sleep(sampleGap)
-		s, err = takeSample(file)
+		o.now, o.err = takeSample(file)
 	}
-	if err == nil && withProcesses {
-		processes = f.processes(file, len(s.ranks))
+	if o.err == nil && o.before != nil {
+		o.processes = f.processes(file, len(o.now.ranks))
 	}
-	return s, processes, err
+	return o
 }

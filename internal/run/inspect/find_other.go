@@ -8,16 +8,9 @@ import (
 	"time"
 )
 
-// Jobs fails, because only Linux has jobs of processes.
-func Jobs(string) ([]Job, error) {
+func observe(string, time.Duration) ([]observation, error) {
 	return nil, fmt.Errorf("inspect: jobs of processes need Linux: %w", errors.ErrUnsupported)
 }
 
-// Activities fails likewise.
-func Activities(name string, _ time.Duration) ([]Activity, error) {
-	_, err := Jobs(name)
-	return nil, err
-}
-
-// Meetings finds none, for the same reason.
+// Meetings finds none, since only Linux has jobs of processes.
 func Meetings() []*Meeting { return nil }

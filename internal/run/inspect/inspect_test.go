@@ -217,7 +217,7 @@ func FuzzDescribe(f *testing.F) {
 		if err != nil {
 			return
 		}
-		for w := range j.waits() {
+		for _, w := range j.waits() {
 			if slices.Min(w.WaitingFor) < 0 || slices.Max(w.WaitingFor) >= len(j.Ranks) {
 				t.Errorf("rank %d of %d waits for %v", w.rank, len(j.Ranks), w.WaitingFor)
 			}

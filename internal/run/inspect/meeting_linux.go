@@ -5,13 +5,13 @@ import (
 	"maps"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/huddle/huddle/internal/core/layout"
 	"github.com/huddle/huddle/internal/core/meet"
+	"github.com/huddle/huddle/internal/machine/host"
 )
 
 // Meetings returns this user's meetings in order of name, as far as their ranks
@@ -21,8 +21,7 @@ import (
 // little else uses, and that of the rank which serves has the meeting's address.
 func Meetings() []*Meeting {
 	all, served := map[string]*Meeting{}, map[string]*Meeting{}
-	pids, _ := numbersIn("/proc") // Jobs reports that.
-	for _, pid := range pids {
+	for _, pid := range host.Numbered("/proc") {
 		name, rank, size, ok := place(pid)
 		if !ok {
 			continue
@@ -44,20 +43,13 @@ func Meetings() []*Meeting {
 
 // place returns the place in a job that a process of this user was started with.
 func place(pid int) (name string, rank, size int, ok bool) {
-	path := fmt.Sprintf("/proc/%d/environ", pid)
 	var st unix.Stat_t
-	if unix.Stat(path, &st) != nil || int(st.Uid) != os.Geteuid() {
+	if unix.Stat(fmt.Sprint("/proc/", pid), &st) != nil || int(st.Uid) != os.Geteuid() {
 		return "", 0, 0, false
 	}
-	environ, _ := os.ReadFile(path) // It may have ended.
-	env := map[string]string{}
-	for entry := range strings.SplitSeq(string(environ), "\x00") {
-		key, value, _ := strings.Cut(entry, "=")
-		env[key] = strings.TrimSpace(value)
-	}
-	rank, rankErr := strconv.Atoi(env["HUDDLE_RANK"])
-	size, sizeErr := strconv.Atoi(env["HUDDLE_SIZE"])
-	return env["HUDDLE_NAME"], rank, size, rankErr == nil && sizeErr == nil && 0 <= rank && rank < size && size <= layout.MaxRanks
+	getenv := host.Getenv(os.DirFS("/proc"), pid)
+	_, err := fmt.Sscanf(getenv("HUDDLE_RANK")+" "+getenv("HUDDLE_SIZE"), "%d %d", &rank, &size)
+	return strings.TrimSpace(getenv("HUDDLE_NAME")), rank, size, err == nil && 0 <= rank && rank < size && size <= layout.MaxRanks
 }
 
 // packetSockets returns the address, which may be empty, of each Unix packet socket
@@ -67,12 +59,8 @@ func place(pid int) (name string, rank, size int, ok bool) {
 func packetSockets(pid int) (addresses []string) {
 	const kind, inode, address = 4, 6, 7
 	held := map[string]bool{}
-	fds, _ := numbersIn(fmt.Sprintf("/proc/%d/fd", pid)) // It may end at any moment.
-	for _, fd := range fds {
-		target, _ := os.Readlink(descriptor{pid, fd}.path("fd"))
-		if number, ok := strings.CutPrefix(target, "socket:["); ok {
-			held[strings.TrimSuffix(number, "]")] = true
-		}
+	for _, number := range descriptors(pid, "socket:") {
+		held[strings.Trim(number, "[]")] = true
 	}
 	if len(held) == 0 {
 		return nil

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/huddle/huddle/internal/machine/host"
 )
 
 // processes asks the kernel about each rank.
@@ -22,30 +24,14 @@ func (f *jobFile) processes(file *os.File, size int) []process {
 		err := unix.FcntlFlock(file.Fd(), unix.F_OFD_GETLK, &query)
 		processes[rank].alive = err != nil || query.Type != unix.F_UNLCK
 	}
-	f.identify(processes)
-	if slices.ContainsFunc(processes, func(p process) bool { return p.alive && p.pid == 0 }) {
-		// It may have been still joining when we looked for descriptors.
-		files, _ := findFiles() // Then it stays unknown.
-		if i := slices.IndexFunc(files, func(again *jobFile) bool { return again.id == f.id }); i >= 0 {
-			files[i].identify(processes)
-		}
-	}
-	return processes
-}
-
-// identify fills in the processes that hold their locks, of those that have f open.
-func (f *jobFile) identify(processes []process) {
-	var pids []int
-	for _, d := range f.descriptors {
-		pids = append(pids, d.pid)
-	}
-	for _, pid := range slices.Compact(pids) {
-		for _, rank := range f.locksOf(pid) {
-			if rank < len(processes) {
-				processes[rank].pid, processes[rank].stopped = pid, stopped(pid)
+	for _, d := range slices.CompactFunc(slices.Clone(f.descriptors), func(a, b descriptor) bool { return a.pid == b.pid }) {
+		for _, rank := range f.locksOf(d.pid) {
+			if stat, ok := host.ReadProcess(os.DirFS("/proc"), d.pid); ok && rank < size {
+				processes[rank].pid, processes[rank].stopped = d.pid, stat.Stopped
 			}
 		}
 	}
+	return processes
 }
 
 // locksOf returns the ranks whose locks a process holds. It holds each through a mapping
@@ -63,20 +49,4 @@ func (f *jobFile) locksOf(pid int) (ranks []int) {
 		}
 	}
 	return ranks
-}
-
-func stopped(pid int) bool {
-	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)) // It may have ended.
-	state := field(text, "State")
-	return len(state) > 0 && strings.EqualFold(state[0], "T")
-}
-
-// field returns the words after a key in a file from /proc.
-func field(text []byte, key string) []string {
-	for line := range strings.Lines(string(text)) {
-		if value, ok := strings.CutPrefix(line, key+":"); ok {
-			return strings.Fields(value)
-		}
-	}
-	return nil
 }

@@ -2,7 +2,6 @@ package inspect
 
 import (
 	"fmt"
-	"iter"
 	"slices"
 	"strings"
 
@@ -11,23 +10,22 @@ import (
 
 // A wait is a call in which a rank waits for others.
 type wait struct {
-	*Call
+	Call
 	rank  int
 	group int64
 }
 
-func (j *Job) waits() iter.Seq[wait] {
-	return func(yield func(wait) bool) {
-		for _, g := range j.Groups {
-			for _, m := range g.Members {
-				for i := range m.Current {
-					if call := &m.Current[i]; call.WaitingFor != nil && !yield(wait{call, m.Rank, g.ID}) {
-						return
-					}
+func (j *Job) waits() (waits []wait) {
+	for _, g := range j.Groups {
+		for _, m := range g.Members {
+			for _, call := range m.Current {
+				if call.WaitingFor != nil {
+					waits = append(waits, wait{call, m.Rank, g.ID})
 				}
 			}
 		}
 	}
+	return waits
 }
 
 // inState returns those of ranks that are in a state.
@@ -90,7 +88,7 @@ func (j *Job) behindStarts() (ranks []int) {
 func (j *Job) explainWaits() (lines []string) {
 	var order []string
 	waiters := map[string][]int{}
-	for w := range j.waits() {
+	for _, w := range j.waits() {
 		place := w.Text
 		if w.Number != 0 {
 			place = fmt.Sprintf("%s #%d", w.Op, w.Number)
@@ -127,7 +125,7 @@ func (j *Job) explainAwaited(w wait) string {
 // deadlocked returns the ranks on cycles of waits that no rank outside can end.
 func (j *Job) deadlocked() []int {
 	waits := make([][]wait, len(j.Ranks))
-	for w := range j.waits() {
+	for _, w := range j.waits() {
 		if w.steady && j.Ranks[w.rank].State == Waiting {
 			waits[w.rank] = append(waits[w.rank], w)
 		}

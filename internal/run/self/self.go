@@ -1,4 +1,4 @@
-// Package self starts this program again as it was launched, whatever it has changed since.
+// Package self starts programs again as they were launched, whatever has changed since.
 package self
 
 import (
@@ -11,38 +11,39 @@ import (
 // Emulator, unless empty, is the program that runs this one. Only tests set it.
 var Emulator string
 
-// The launch, as it is before any code of the program's own has run.
+// This program's launch, as it is before any code of its own has run.
 var (
 	args    = slices.Clone(os.Args)
 	environ = os.Environ()
-	dir     = Mark(os.Getwd())
-	program = Mark(os.Executable())
+	dir     = note(os.Getwd())
+	program = note(os.Executable())
 )
 
-// A Place is a path, and the file that was there when it was marked.
-type Place struct {
+// A file is a path, and what was there when it was noted.
+type file struct {
 	path string
-	file os.FileInfo
+	info os.FileInfo
 }
 
-// Mark takes the results of a function such as [os.Getwd]. A path that cannot be found is empty.
-func Mark(path string, _ error) Place {
-	file, _ := os.Stat(path)
-	return Place{path, file}
+// note takes the results of a function such as [os.Getwd]. A path that cannot be found is empty.
+func note(path string, _ error) file {
+	info, _ := os.Stat(path)
+	return file{path, info}
 }
 
-func (p Place) isAt(path string) bool {
-	file, _ := os.Stat(path)
-	return os.SameFile(p.file, file)
+// isAt reports whether f is at path, and is either a directory or unmodified.
+func (f file) isAt(path string) bool {
+	info, _ := os.Stat(path)
+	return os.SameFile(f.info, info) && (info.IsDir() || info.Size() == f.info.Size() && info.ModTime().Equal(f.info.ModTime()))
 }
 
-// Dir returns p as the Dir of a command. That is empty while this process is still there,
+// asDir returns f as the Dir of a command. That is empty while this process is still there,
 // which works even if the path no longer does.
-func (p Place) Dir() string {
-	if p.file == nil || p.isAt(".") {
+func (f file) asDir() string {
+	if f.info == nil || f.isAt(".") {
 		return ""
 	}
-	return p.path
+	return f.path
 }
 
 // Argv returns the command line that runs this program with other arguments.
@@ -61,7 +62,7 @@ func Argv(arguments ...string) []string {
 func Command() *exec.Cmd {
 	argv := Argv(args[1:]...)
 	cmd := exec.Command(argv[0], argv[1:]...)
-	cmd.Dir = dir.Dir()
+	cmd.Dir = dir.asDir()
 	if Emulator != "" {
 		return cmd
 	}

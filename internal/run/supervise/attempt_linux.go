@@ -14,10 +14,12 @@ import (
 
 	"github.com/huddle/huddle/internal/core/fault"
 	"github.com/huddle/huddle/internal/core/launchenv"
+	"github.com/huddle/huddle/internal/core/meet"
 	"golang.org/x/sys/unix"
 )
 
-// remindEvery is the pause between calls of Job.Gone.
+// remindEvery is the pause between reports of ranks that have ended. Ranks that are joining
+// cannot tell such a peer from a slow one, and they may begin to meet at any time.
 const remindEvery = 25 * time.Millisecond
 
 // attempt is one launch of all the ranks. Its fields belong to the goroutine in
@@ -118,18 +120,14 @@ func (a *attempt) start(ctx context.Context) {
 		a.end(cannotStart(0, "", err), unix.SIGTERM)
 		return
 	}
-	a.census = newCensus(launchenv.MarkStem(a.Prefix, a.notes))
+	a.census = &census{stem: launchenv.MarkStem(a.Prefix, a.notes), first: map[int]int{}}
 	for rank := 0; rank < a.Size && ctx.Err() == nil; rank++ {
 		cmd := a.Command()
 		cmd.Env = a.environ(rank)
 		if rank == 0 {
 			cmd.Stdin = os.Stdin
 		}
-		var cpus []int
-		if a.Bind {
-			cpus = a.places[rank]
-		}
-		p, err := startProcess(cmd, rank, cpus, a.census)
+		p, err := startProcess(cmd, rank, a.places[rank], a.census)
 		if err != nil {
 			a.end(cannotStart(rank, cmd.Args[0], err), unix.SIGTERM)
 			return
@@ -140,8 +138,8 @@ func (a *attempt) start(ctx context.Context) {
 		a.tasks.Go(func() { stdout.carry(p.stdout) })
 		a.tasks.Go(func() { stderr.carry(p.stderr) })
 		go func() {
-			state := reap(p.first, func(pid int, sig unix.Signal) { a.stops <- stop{rank, pid, sig} })
-			a.exits <- exit{rank: rank, state: state, when: a.clock.Now(), wronged: launchenv.ReadNote(a.notes, rank).Wronged}
+			state := reap(cmd.Process, func(pid int, sig unix.Signal) { a.stops <- stop{rank, pid, sig} })
+			a.exits <- exit{rank: rank, state: state, when: a.clock.Now(), peerFailed: launchenv.ReadNote(a.notes, rank).PeerFailed}
 			p.sweep(&a.clock, a.Grace)
 			a.gone <- rank
 		}()
@@ -176,11 +174,11 @@ func (a *attempt) watch(ctx context.Context) {
 			a.passUp(sig)
 		case <-a.parking:
 			a.parking = nil
-			a.end(&Failure{NoRank, StatusFailed, errNoTerminal}, unix.SIGTERM)
+			a.end(failed("a rank needs the terminal, but no shell can bring the job to the foreground; give it its input from a file, or /dev/null"), unix.SIGTERM)
 		case rank := <-a.gone:
 			gone, remind = append(gone, rank), time.After(0)
 		case <-remind:
-			a.Gone(a.name, gone)
+			meet.Report(meet.Config{Name: a.name, Dir: a.getenv("HUDDLE_DIR"), Size: a.Size, Rejoin: a.Min < a.Size}, gone)
 			remind = time.After(remindEvery)
 		case sig := <-a.signals:
 			a.relay(sig.(unix.Signal))
@@ -219,7 +217,7 @@ func (a *attempt) exited(e exit) {
 	switch {
 	case !a.doomed():
 		a.notice("%v; carrying on with %d of %d ranks", e, a.Size-len(a.failed), a.Size)
-	case e.state.Signaled() && e.wronged == 0:
+	case e.state.Signaled() && e.peerFailed == 0:
 		a.stop(unix.SIGTERM)
 	case a.settled == nil:
 		a.settled = a.after(settle)
@@ -278,5 +276,5 @@ func cancelled(ctx context.Context) *Failure {
 	if errors.Is(cause, errTimeLimit) {
 		return &Failure{NoRank, statusTimeLimit, cause}
 	}
-	return &Failure{NoRank, StatusFailed, fmt.Errorf("the job was stopped: %w", cause)}
+	return failed("the job was stopped: %w", cause)
 }

@@ -15,9 +15,9 @@ import (
 	"github.com/huddle/huddle/internal/testkit/testexec"
 )
 
-// With the argument "wronged", this binary notes a peer's failure for the rank that runs it.
+// With the argument "peer_failed", this binary notes a peer's failure for the rank that runs it.
 func TestMain(m *testing.M) {
-	if os.Args[len(os.Args)-1] == "wronged" {
+	if os.Args[len(os.Args)-1] == "peer_failed" {
 		launchenv.NoteError(0, fault.Lost(1))
 		return
 	}
@@ -47,7 +47,7 @@ func init() {
 const prelude = `r=$HUDDLE_RANK
 mark() { echo $$ >$1.tmp; mv $1.tmp $1; }
 await_exit() { until [ -e $1 ]; do sleep 0.02; done; while kill -0 $(cat $1) 2>/dev/null; do sleep 0.02; done; }
-wronged() { $SELF wronged; }
+peer_failed() { $SELF peer_failed; }
 await_text() { until grep -q "$1" output; do sleep 0.02; done; }
 `
 
@@ -68,10 +68,9 @@ func wantFailure(t *testing.T, size, least int, script string, status int, text 
 	}
 	defer out.Close()
 	f := Run(t.Context(), Job{
-		Command: func() *exec.Cmd { return exec.Command("sh", "-c", prelude+script) },
-		Env:     append(os.Environ(), "GORACE=atexit_sleep_ms=0", "SELF="+strings.Join(testexec.Argv(), " ")),
-		Size:    size, Min: least, Grace: time.Minute, TimeLimit: time.Minute, Stdout: out, Stderr: out,
-		Gone: func(string, []int) {},
+		Command:   func() *exec.Cmd { return exec.Command("sh", "-c", prelude+script) },
+		Inherited: append(os.Environ(), "GORACE=atexit_sleep_ms=0", "SELF="+strings.Join(testexec.Argv(), " ")),
+		Options:   Options{Size: size, Min: least, Grace: time.Minute, TimeLimit: time.Minute, Stdout: out, Stderr: out},
 	})
 	if f == nil || f.Status != status || f.Err.Error() != text {
 		t.Errorf("got %+v, want status %d and %q", f, status, text)
@@ -85,18 +84,18 @@ func TestStatusOneYieldsToALaterStatus(t *testing.T) {
 
 func TestVictimYieldsWhateverItsStatus(t *testing.T) {
 	settling(t, 0, time.Hour)
-	wantFailure(t, 2, 2, `[ $r = 0 ] && { wronged; mark a; exit 2; }; await_exit a; exit 1`, 1, "rank 1 exited with status 1")
+	wantFailure(t, 2, 2, `[ $r = 0 ] && { peer_failed; mark a; exit 2; }; await_exit a; exit 1`, 1, "rank 1 exited with status 1")
 }
 
 func TestVictimIsBlamedIfNobodyElseFails(t *testing.T) {
 	settling(t, 0, 50*time.Millisecond)
-	wantFailure(t, 2, 2, `[ $r = 0 ] && { wronged; exit 2; }; exec sleep 90`, 2, "rank 0 exited with status 2")
+	wantFailure(t, 2, 2, `[ $r = 0 ] && { peer_failed; exit 2; }; exec sleep 90`, 2, "rank 0 exited with status 2")
 }
 
-func TestAnOldGrievanceIsNoExcuse(t *testing.T) {
+func TestAnOldFailureOfAPeerIsNoExcuse(t *testing.T) {
 	settling(t, time.Hour, time.Hour)
-	const script = `[ $r = 0 ] && { await_text recovered; wronged; mark a; exit 1; }
-wronged; echo recovered; await_exit a; exit 1`
+	const script = `[ $r = 0 ] && { await_text recovered; peer_failed; mark a; exit 1; }
+peer_failed; echo recovered; await_exit a; exit 1`
 	wantFailure(t, 2, 2, script, 1, "rank 1 exited with status 1")
 }
 
@@ -125,7 +124,7 @@ func TestRankThatKillsItselfWhenAskedToStopIsNotBlamed(t *testing.T) {
 
 func TestVictimThatCrashesYields(t *testing.T) {
 	settling(t, 0, time.Hour)
-	const script = `[ $r = 0 ] && { wronged; mark a; kill -KILL $$; }; await_exit a; exit 7`
+	const script = `[ $r = 0 ] && { peer_failed; mark a; kill -KILL $$; }; await_exit a; exit 7`
 	wantFailure(t, 2, 2, script, 7, "rank 1 exited with status 7")
 }
 
@@ -147,7 +146,7 @@ func TestCulpritIsAwaitedAfterAToleratedLoss(t *testing.T) {
 	const script = `case $r in
 0) exit 9;;
 1) await_exit victim; sleep 0.3; exit 7;;
-2) await_text "carrying on"; wronged; mark victim; exit 1;;
+2) await_text "carrying on"; peer_failed; mark victim; exit 1;;
 esac`
 	wantFailure(t, 3, 2, script, 9, "rank 0 exited with status 9; then rank 1 exited with status 7, leaving fewer than 2")
 }

@@ -74,15 +74,9 @@ func readCores(sys fs.FS, cpus []int) [][]int {
 
 // firstNumber returns the number that a file such as "4-7,12-15" begins with.
 func firstNumber(sys fs.FS, path string, otherwise int) int {
-	text, err := fs.ReadFile(sys, path)
-	if err != nil {
-		return otherwise
-	}
-	var n int
-	if _, err := fmt.Sscanf(string(text), "%d", &n); err != nil {
-		return otherwise
-	}
-	return n
+	text, _ := fs.ReadFile(sys, path)
+	_, _ = fmt.Sscanf(string(text), "%d", &otherwise) // A failure leaves it as it is.
+	return otherwise
 }
 
 // place returns the CPUs of each rank. Ranks get equal runs of whole cores while

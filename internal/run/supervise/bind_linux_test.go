@@ -58,7 +58,7 @@ func TestBindOnALargeMachine(t *testing.T) {
 	if unix.SchedGetaffinity(0, new(unix.CPUSet)) == nil {
 		t.Fatal("the filter lets a short mask through")
 	}
-	s := &supervisor{Job: Job{Size: 1, Bind: true}}
+	s := &supervisor{Job: Job{Options: Options{Size: 1, Bind: true}}}
 	if err := s.placeRanks(); err != nil {
 		t.Fatal(err)
 	}

@@ -26,7 +26,7 @@ type exit struct {
 	state syscall.WaitStatus
 	when  time.Duration // on the supervisor's clock
 	// When the rank was last handed a peer's failure, or 0. That makes it a victim.
-	wronged int64
+	peerFailed int64
 }
 
 func (e exit) status() int {
@@ -44,11 +44,11 @@ func (e exit) String() string {
 }
 
 // suspicion is higher the likelier it is that the rank failed of itself. A rank may
-// recover from a peer's failure and then fail, so an older grievance counts for less.
+// recover from a peer's failure and then fail, so an older failure of a peer counts for less.
 func (e exit) suspicion() int64 {
 	switch {
-	case e.wronged != 0:
-		return -e.wronged
+	case e.peerFailed != 0:
+		return -e.peerFailed
 	case e.status() == StatusFailed: // what most programs make of any error, a lost peer included
 		return 1
 	default:
@@ -62,7 +62,7 @@ func blame(failed []exit) exit {
 	culprit := failed[0]
 	for _, e := range failed[1:] {
 		window := settle
-		if culprit.wronged != 0 {
+		if culprit.peerFailed != 0 {
 			window = longSettle
 		}
 		if e.when-failed[0].when <= window && e.suspicion() > culprit.suspicion() {
@@ -86,7 +86,7 @@ func rivals(failed []exit, culprit exit) (ranks []int) {
 
 // culpritIsDue reports whether the rank to blame may have yet to exit.
 func culpritIsDue(failed []exit, now time.Duration) bool {
-	return blame(failed).wronged != 0 && now-failed[0].when < longSettle
+	return blame(failed).peerFailed != 0 && now-failed[0].when < longSettle
 }
 
 func signalName(sig unix.Signal) string {

@@ -1,7 +1,6 @@
 package supervise
 
 import (
-	"io/fs"
 	"maps"
 	"os"
 	"slices"
@@ -10,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/huddle/huddle/internal/core/launchenv"
 	"github.com/huddle/huddle/internal/machine/host"
 	"golang.org/x/sys/unix"
 )
@@ -22,7 +22,7 @@ import (
 // Ctrl-Z. Where the kernel schedules by session, ranks that share a CPU could not
 // yield to each other either.
 type census struct {
-	stem string // a rank's entry in the environment, without its number
+	stem string // a rank's mark, without its number
 
 	mu      sync.Mutex
 	first   map[int]int // the rank that began in each group, until that is swept
@@ -38,28 +38,21 @@ type member struct {
 
 // stopped reports whether all of its threads are.
 func (m member) stopped() bool {
-	tasks := os.DirFS("/proc/" + strconv.Itoa(m.pid) + "/task")
-	entries, _ := fs.ReadDir(tasks, ".") // It has none once it has ended.
-	return !slices.ContainsFunc(entries, func(entry fs.DirEntry) bool {
-		id, _ := strconv.Atoi(entry.Name())
-		thread, ok := host.ReadProcess(tasks, id)
+	tasks := "/proc/" + strconv.Itoa(m.pid) + "/task"
+	return !slices.ContainsFunc(host.Numbered(tasks), func(id int) bool {
+		thread, ok := host.ReadProcess(os.DirFS(tasks), id)
 		return ok && !thread.Stopped
 	})
 }
 
-// groups returns the process groups that members are in.
-func groups(members []member) (ids []int) {
+// groups returns the process groups that members are in, and ids, each once.
+func groups(members []member, ids ...int) []int {
 	for _, m := range members {
 		ids = append(ids, m.Group)
 	}
 	slices.Sort(ids)
 	return slices.Compact(ids)
 }
-
-func newCensus(stem string) *census { return &census{stem: stem, first: map[int]int{}} }
-
-// mark returns the entry for a rank's environment.
-func (c *census) mark(rank int) string { return c.stem + strconv.Itoa(rank) }
 
 func (c *census) add(group, rank int) {
 	c.mu.Lock()
@@ -91,12 +84,7 @@ func (c *census) take() {
 	noRanks := []int{0, unix.Getpgrp()}
 	rankOf := maps.Clone(c.first) // by group
 	var all []member
-	entries, _ := fs.ReadDir(proc, ".") // without /proc, only the first groups are signalled
-	for _, entry := range entries {
-		pid, err := strconv.Atoi(entry.Name())
-		if err != nil {
-			continue
-		}
+	for _, pid := range host.Numbered("/proc") { // Without /proc, only the first groups are signalled.
 		if s, err := unix.Getsid(pid); err != nil || s != session {
 			continue
 		}
@@ -107,7 +95,8 @@ func (c *census) take() {
 		}
 		all = append(all, member{pid, p})
 		if _, known := rankOf[p.Group]; !known {
-			if rank, ok := c.marked(proc, entry.Name()); ok {
+			number, ours := strings.CutPrefix(host.Getenv(proc, pid)(launchenv.MarkVariable), c.stem)
+			if rank, err := strconv.Atoi(number); ours && err == nil {
 				rankOf[p.Group] = rank
 			}
 		}
@@ -117,13 +106,4 @@ func (c *census) take() {
 			c.members[rank] = append(c.members[rank], m)
 		}
 	}
-}
-
-// marked returns the rank whose mark a process was started with.
-func (c *census) marked(proc fs.FS, pid string) (rank int, ok bool) {
-	environ, _ := fs.ReadFile(proc, pid+"/environ") // unreadable is unmarked
-	_, rest, _ := strings.Cut(string(environ), c.stem)
-	number, _, _ := strings.Cut(rest, "\x00")
-	rank, err := strconv.Atoi(number)
-	return rank, err == nil
 }

@@ -8,6 +8,8 @@
 package supervise
 
 import (
+	"errors"
+	"fmt"
 	"io"
 	"os/exec"
 	"slices"
@@ -15,37 +17,33 @@ import (
 	"time"
 )
 
-// Job describes what to run. Every field is final: defaults and validation are
-// the caller's.
+// Job describes what to run.
 type Job struct {
+	Options
 	Command func() *exec.Cmd // a new one for each rank, with its path, arguments and directory
 
 	// A rank's environment is Inherited, then torchrun's variables if Torchrun is set, then
 	// Env, and then its place in the job. The last entry for a variable wins.
-	Inherited, Env []string
-	Torchrun       bool
-
-	Name      string
-	Size      int
-	Min       int // an attempt fails once fewer ranks than this are running or have succeeded
-	Restarts  int
-	Bind      bool
-	CPUs      int           // shared out as GOMAXPROCS
-	Grace     time.Duration // between asking a rank to stop and killing it; negative is no limit
-	TimeLimit time.Duration // for all attempts together, less any time spent stopped; 0 is none
-
-	Stdout, Stderr io.Writer
-	Prefix         bool
-	Show           []int // ranks whose output reaches Stdout and Stderr; empty is all
-	LogDir         string
-
-	// Gone is called again and again from when a rank has no process left until
-	// the attempt ends, with all such ranks. It must not wait.
-	Gone func(name string, ranks []int)
+	Inherited []string
+	Torchrun  bool
 }
 
-// Getenv returns a variable of Env, or else of Inherited.
-func (j *Job) Getenv(name string) string {
+// Options are launch.Options, which says what they mean, checked and with the defaults filled in.
+type Options struct {
+	Size                      int
+	Name                      string
+	Min, Restarts             int
+	Bind                      bool
+	Env                       []string
+	Timeout, TimeLimit, Grace time.Duration
+	Stdout, Stderr            io.Writer
+	Prefix                    bool
+	Show                      []int
+	LogDir                    string
+}
+
+// getenv returns a variable of Env, or else of Inherited.
+func (j *Job) getenv(name string) string {
 	for _, entry := range slices.Backward(slices.Concat(j.Inherited, j.Env)) {
 		if value, ok := strings.CutPrefix(entry, name+"="); ok {
 			return value
@@ -63,6 +61,13 @@ type Failure struct {
 
 // NoRank is the Rank of a Failure that came from outside the job.
 const NoRank = -1
+
+// failed returns a Failure of the launcher's own.
+func failed(format string, args ...any) *Failure {
+	return &Failure{NoRank, StatusFailed, fmt.Errorf(format, args...)}
+}
+
+var unsupported = failed("process ranks need Linux on amd64 or arm64: %w", errors.ErrUnsupported)
 
 // Exit statuses, as the shell and timeout(1) use them.
 const (

@@ -26,7 +26,7 @@ type stop struct {
 
 // stopped acts on a stop that is the terminal's doing.
 func (a *attempt) stopped(s stop) {
-	switch t := a.terminal; {
+	switch t := &a.terminal; {
 	case t.file == nil:
 	case s.sig == unix.SIGTSTP && s.group == t.group:
 		a.passUp(unix.SIGTSTP)
@@ -53,7 +53,7 @@ func (a *attempt) searchForStops() {
 // hasTerminal reports whether the job is in the foreground. A borrower may have passed
 // the terminal on to a group of its own, which may have ended.
 func (a *attempt) hasTerminal() bool {
-	t := a.terminal
+	t := &a.terminal
 	switch group := t.foreground(); {
 	case group == unix.Getpgrp():
 		return true
@@ -78,9 +78,9 @@ func (a *attempt) lend(s stop) {
 	_ = unix.Kill(-s.group, unix.SIGCONT) // fails only if nobody is left to signal
 }
 
-// takeBack ends any loan of the terminal, and returns what the ear has heard.
+// takeBack ends any loan of the terminal, and returns what the monitor has got.
 func (a *attempt) takeBack() unix.Signal {
-	t := a.terminal
+	t := &a.terminal
 	if t.group == 0 {
 		return 0
 	}
@@ -88,7 +88,7 @@ func (a *attempt) takeBack() unix.Signal {
 		_ = t.setForeground(unix.Getpgrp()) // fails only once it has hung up
 	}
 	a.console.lent.Store(false)
-	_ = t.deafen() // It is closed once.
+	_ = t.endMonitor() // It is closed once.
 	sig := <-t.heard
 	t.group, t.heard = 0, nil
 	return sig
@@ -97,8 +97,8 @@ func (a *attempt) takeBack() unix.Signal {
 // awaitBorrowersStop follows a SIGTSTP, while the rank still has the terminal. An editor puts
 // the modes back before it stops, and until then a read would take what is typed for the shell.
 func (a *attempt) awaitBorrowersStop() {
-	t := a.terminal
-	runs := func(m member) bool { return m.Group == t.group && m.pid != t.ear && !m.stopped() }
+	t := &a.terminal
+	runs := func(m member) bool { return m.Group == t.group && m.pid != t.monitor && !m.stopped() }
 	for start := a.clock.Now(); t.group != 0 && a.clock.Now()-start < stopDelay; time.Sleep(sweepEvery) {
 		if !slices.ContainsFunc(a.census.running(t.rank, time.Now()), runs) {
 			return
@@ -107,7 +107,7 @@ func (a *attempt) awaitBorrowersStop() {
 }
 
 // passUp takes the terminal back. If a key's signal has gone to the borrower, which is sig
-// or what the ear has heard, it gives that to the launcher's group too and acts on it. That
+// or what the monitor has got, it gives that to the launcher's group too and acts on it. That
 // group may hold a script or "go run", which the user's shell is waiting for.
 func (a *attempt) passUp(sig unix.Signal) {
 	if sig == unix.SIGTSTP {

@@ -106,7 +106,7 @@ func (c *console) failure() *Failure {
 	default:
 	}
 	if err := c.err.Load(); err != nil {
-		return &Failure{NoRank, StatusFailed, fmt.Errorf("some of the job's output was lost: %w", *err)}
+		return failed("some of the job's output was lost: %w", *err)
 	}
 	return nil
 }

@@ -1,10 +1,10 @@
 package supervise
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"os/exec"
-	"slices"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -24,7 +24,6 @@ const (
 // process is one rank: a program and its descendants, in process groups of
 // their own.
 type process struct {
-	first          *os.Process
 	rank           int
 	group          int // the one that it began in
 	census         *census
@@ -38,38 +37,26 @@ type process struct {
 
 // startProcess starts cmd, on cpus if there are any. The calling goroutine must
 // stay locked to its thread until the process has ended.
-func startProcess(cmd *exec.Cmd, rank int, cpus []int, c *census) (_ *process, err error) {
-	p := &process{rank: rank, census: c}
-	cmd.Env = append(cmd.Env, c.mark(rank))
-	outR, outW, outErr := os.Pipe()
-	errR, errW, errErr := os.Pipe()
-	defer func() { // closing a nil file is harmless
-		outW.Close()
-		errW.Close()
-		if err != nil {
-			outR.Close()
-			errR.Close()
-		}
-	}()
-	if err := errors.Join(outErr, errErr); err != nil {
+func startProcess(cmd *exec.Cmd, rank int, cpus []int, c *census) (*process, error) {
+	lifeline, err := newLifeline()
+	if err != nil {
 		return nil, err
 	}
-	p.stdout, p.stderr = &pipe{file: outR}, &pipe{file: errR}
-	cmd.Stdout, cmd.Stderr = outW, errW
+	stdout, outErr := cmd.StdoutPipe()
+	stderr, errErr := cmd.StderrPipe()
+	cmd.Err = cmp.Or(cmd.Err, outErr, errErr) // Start then fails, and closes the pipes.
 	// The parent-death signal covers the moment before the lifeline is tied.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: unix.SIGKILL}
-
-	if p.lifeline, err = newLifeline(); err != nil {
-		return nil, err
-	}
 	if err := onCPUs(cpus, cmd.Start); err != nil {
-		p.lifeline.cut()
+		lifeline.cut()
 		return nil, err
 	}
-	p.first, p.group = cmd.Process, cmd.Process.Pid
-	p.lifeline.tie(p.group)
-	c.add(p.group, rank)
-	return p, nil
+	lifeline.tie(cmd.Process.Pid)
+	c.add(cmd.Process.Pid, rank)
+	return &process{
+		rank: rank, group: cmd.Process.Pid, census: c, lifeline: lifeline,
+		stdout: &pipe{file: stdout.(*os.File)}, stderr: &pipe{file: stderr.(*os.File)},
+	}, nil
 }
 
 // signal sends each of sigs to every group that the rank has had since then.
@@ -77,10 +64,7 @@ func (p *process) signal(since time.Time, sigs ...unix.Signal) {
 	if p.swept.Load() {
 		return
 	}
-	ids := groups(p.census.running(p.rank, since))
-	if !slices.Contains(ids, p.group) {
-		ids = append(ids, p.group)
-	}
+	ids := groups(p.census.running(p.rank, since), p.group)
 	for _, sig := range sigs {
 		for _, group := range ids {
 			_ = unix.Kill(-group, sig) // fails only if nobody is left to signal

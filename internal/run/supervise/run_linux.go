@@ -15,44 +15,58 @@ import (
 	"strconv"
 	"time"
 
+	jobs "github.com/huddle/huddle/internal/core/job"
 	"github.com/huddle/huddle/internal/core/launchenv"
+	"github.com/huddle/huddle/internal/core/timeline"
 	"github.com/huddle/huddle/internal/machine/host"
 	"github.com/huddle/huddle/internal/machine/stopwatch"
 	"golang.org/x/sys/unix"
 )
 
-var (
-	errTimeLimit  = errors.New("the job reached its time limit")
-	errNoTerminal = errors.New("a rank needs the terminal, but no shell can bring the job to the foreground; give it its input from a file, or /dev/null")
-)
+var errTimeLimit = errors.New("the job reached its time limit")
 
 // supervisor holds what the attempts of one job share.
 type supervisor struct {
 	Job
 	console  *console
-	terminal *terminal
+	terminal terminal
 	clock    stopwatch.Clock
 	life     context.Context // of Run
 	signals  chan os.Signal
 	logs     []*os.File // by rank; nil without LogDir
+	cpus     int        // how many the ranks may keep busy
 	cores    [][]int    // the CPUs of each core that the ranks may use
-	places   [][]int    // CPUs by rank; nil without Bind
+	places   [][]int    // CPUs by rank, each nil without Bind
 }
 
 // Run runs the job to its end, passing on the signals that this process gets
 // meanwhile. It returns nil on success. No rank is left running.
 func Run(ctx context.Context, job Job) *Failure {
+	switch target, err := timeline.Parse(job.getenv(timeline.Variable)); {
+	case !jobs.Processes:
+		return unsupported
+	case err != nil:
+		return failed(cannotTrace, err)
+	case target.File != "":
+		return runTraced(ctx, job, target)
+	default:
+		return run(ctx, job)
+	}
+}
+
+func run(ctx context.Context, job Job) *Failure {
 	// A rank's parent-death signal and CPU affinity both come from the thread
 	// that forked it, so that thread has to stay ours.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 
-	if err := checkOpenFiles(&job); err != nil {
-		return &Failure{NoRank, StatusFailed, err}
+	if failure := checkOpenFiles(&job); failure != nil {
+		return failure
 	}
 	life, end := context.WithCancel(context.Background())
 	defer end()
-	s := &supervisor{Job: job, console: newConsole(), terminal: openTerminal(), life: life, signals: make(chan os.Signal, 16)}
+	s := &supervisor{Job: job, console: newConsole(), life: life, signals: make(chan os.Signal, 16)}
+	s.terminal.file, _ = os.OpenFile("/dev/tty", os.O_RDWR, 0)
 	defer s.terminal.file.Close()
 	defer s.closeLogs()
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -98,20 +112,18 @@ func Run(ctx context.Context, job Job) *Failure {
 func (s *supervisor) after(d time.Duration) <-chan struct{} { return s.clock.After(s.life, d) }
 
 // checkOpenFiles refuses a job that could start only in part.
-func checkOpenFiles(job *Job) error {
+func checkOpenFiles(job *Job) *Failure {
 	const spare = 16 // for starting one rank, reading /proc and the like
 	each := 4        // two pipes and a lifeline
 	if job.LogDir != "" {
 		each++
 	}
-	open, _ := os.ReadDir("/proc/self/fd")
 	var limit unix.Rlimit
-	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
-		return os.NewSyscallError("getrlimit", err)
-	}
+	err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
 	// Go has raised the limit to one below the most that it can be.
-	if need, have := len(open)+each*job.Size+spare, min(limit.Cur+1, limit.Max); have < uint64(need) {
-		return fmt.Errorf("the launcher needs %d open files for %d ranks, and may have %d; raise the limit with ulimit -n %d", need, job.Size, have, need)
+	need, have := len(host.Numbered("/proc/self/fd"))+each*job.Size+spare, min(limit.Cur+1, limit.Max)
+	if err == nil && have < uint64(need) {
+		return failed("the launcher needs %d open files for %d ranks, and may have %d; raise the limit with ulimit -n %[1]d", need, job.Size, have)
 	}
 	return nil
 }
@@ -141,8 +153,9 @@ func (s *supervisor) closeLogs() {
 
 func (s *supervisor) placeRanks() error {
 	allowed, err := host.ThreadCPUs(0)
-	s.cores = readCores(os.DirFS("/sys/devices/system/cpu"), allowed)
+	s.cpus, s.cores = host.ReadCPUs().Usable(), readCores(os.DirFS("/sys/devices/system/cpu"), allowed)
 	if !s.Bind {
+		s.places = make([][]int, s.Size)
 		return nil
 	}
 	if err != nil {
@@ -164,12 +177,13 @@ func (a *attempt) environ(rank int) []string {
 		"HUDDLE_SIZE="+strconv.Itoa(a.Size),
 		"HUDDLE_MIN="+strconv.Itoa(a.Min),
 		"HUDDLE_RESTART="+strconv.Itoa(a.restart),
+		launchenv.MarkVariable+"="+a.census.stem+strconv.Itoa(rank),
 		launchenv.NoClaims,
 	)
-	if a.Getenv("GOMAXPROCS") != "" {
+	if a.getenv("GOMAXPROCS") != "" {
 		return env
 	}
-	share := a.CPUs / a.Size
+	share := a.cpus / a.Size
 	if a.Bind {
 		share = min(share, len(a.places[rank]))
 	}

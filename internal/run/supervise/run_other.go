@@ -2,13 +2,7 @@
 
 package supervise
 
-import (
-	"context"
-	"errors"
-	"fmt"
-)
+import "context"
 
 // Run fails: supervision relies on Linux.
-func Run(context.Context, Job) *Failure {
-	return &Failure{NoRank, StatusFailed, fmt.Errorf("process ranks need Linux: %w", errors.ErrUnsupported)}
-}
+func Run(context.Context, Job) *Failure { return unsupported }

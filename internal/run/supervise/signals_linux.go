@@ -87,7 +87,7 @@ func (a *attempt) stop(sig unix.Signal) {
 		return
 	}
 	a.stopping = true
-	a.takeBack() // The ear must not take sig for a key's.
+	a.takeBack() // The monitor must not take sig for a key's.
 	now := time.Now()
 	for _, p := range a.ranks {
 		p.wasEnding = p.ending()

@@ -16,20 +16,15 @@ import (
 // what a shell would: it puts that group in the foreground and continues it. A job that
 // never uses the terminal leaves it alone, for a pager or for typing ahead.
 //
-// Ctrl-C and Ctrl-Z then go to the borrower alone. To hear them, the launcher puts an ear
+// Ctrl-C and Ctrl-Z then go to the borrower alone. To hear them, the launcher puts a monitor
 // in its group: a process that does nothing but die of a signal, or stop.
 type terminal struct {
 	file *os.File // nil if there is none
 
 	rank, group int              // the borrower; group is 0 if there is none
-	ear         int              // its pid
-	deafen      func() error     // ends the ear
-	heard       chan unix.Signal // gets one value: what ended the ear, or 0
-}
-
-func openTerminal() *terminal {
-	file, _ := os.OpenFile("/dev/tty", os.O_RDWR, 0)
-	return &terminal{file: file}
+	monitor     int              // its pid
+	endMonitor  func() error     // ends the monitor
+	heard       chan unix.Signal // gets one value: what ended the monitor, or 0
 }
 
 // foreground returns the group that has the terminal, or 0.
@@ -43,25 +38,25 @@ func (t *terminal) setForeground(group int) (err error) {
 	return os.NewSyscallError("tcsetpgrp", err)
 }
 
-// lend fails if the group has ended, or there is no cat(1) to be the ear.
+// lend fails if the group has ended, or there is no cat(1) to be the monitor.
 func (t *terminal) lend(rank, group int) error {
 	r, w, err := os.Pipe()
 	if err != nil {
 		return err
 	}
 	defer r.Close()
-	ear := exec.Command("cat")
-	ear.Stdin, ear.SysProcAttr = r, &syscall.SysProcAttr{Setpgid: true, Pgid: group}
-	if err := ear.Start(); err != nil {
+	monitor := exec.Command("cat")
+	monitor.Stdin, monitor.SysProcAttr = r, &syscall.SysProcAttr{Setpgid: true, Pgid: group}
+	if err := monitor.Start(); err != nil {
 		w.Close()
 		return err
 	}
-	_ = unix.Prlimit(ear.Process.Pid, unix.RLIMIT_CORE, &unix.Rlimit{}, nil) // else Ctrl-\ leaves a file
+	_ = unix.Prlimit(monitor.Process.Pid, unix.RLIMIT_CORE, &unix.Rlimit{}, nil) // else Ctrl-\ leaves a file
 	heard := make(chan unix.Signal, 1)
-	t.rank, t.group, t.ear, t.deafen, t.heard = rank, group, ear.Process.Pid, w.Close, heard
+	t.rank, t.group, t.monitor, t.endMonitor, t.heard = rank, group, monitor.Process.Pid, w.Close, heard
 	go func() {
 		var sig unix.Signal
-		state := reap(ear.Process, func(pid int, stop unix.Signal) {
+		state := reap(monitor.Process, func(pid int, stop unix.Signal) {
 			sig = stop
 			_ = unix.Kill(pid, unix.SIGKILL) // It is not yet reaped.
 		})
@@ -85,14 +80,10 @@ func fromBackground(f func()) {
 }
 
 func isTerminal(f *os.File) bool {
-	conn, err := f.SyscallConn()
+	conn, err := f.SyscallConn() // Unlike Fd, this leaves the file's mode alone.
 	if err != nil {
 		return false
 	}
-	terminal := false
-	_ = conn.Control(func(fd uintptr) { // a closed file is no terminal
-		_, err := unix.IoctlGetTermios(int(fd), unix.TCGETS)
-		terminal = err == nil
-	})
-	return terminal
+	closed := conn.Control(func(fd uintptr) { _, err = unix.IoctlGetTermios(int(fd), unix.TCGETS) })
+	return closed == nil && err == nil
 }

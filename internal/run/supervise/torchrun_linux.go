@@ -62,10 +62,10 @@ func (a *attempt) torchrunEnviron(rank int) []string {
 		"TORCHELASTIC_MAX_RESTARTS=" + strconv.Itoa(a.Restarts),
 		"TORCHELASTIC_USE_AGENT_STORE=False",
 	}
-	if a.Getenv("OMP_NUM_THREADS") == "" {
-		env = append(env, "OMP_NUM_THREADS="+strconv.Itoa(max(1, min(a.CPUs, len(a.cores))/a.Size)))
+	if a.getenv("OMP_NUM_THREADS") == "" {
+		env = append(env, "OMP_NUM_THREADS="+strconv.Itoa(max(1, min(a.cpus, len(a.cores))/a.Size)))
 	}
-	if a.Getenv("PYTHONUNBUFFERED") == "" { // Python would hold back what it prints to a pipe.
+	if a.getenv("PYTHONUNBUFFERED") == "" { // Python would hold back what it prints to a pipe.
 		env = append(env, "PYTHONUNBUFFERED=1")
 	}
 	return env
