@@ -18,10 +18,7 @@ import "context"
 // context.DeadlineExceeded. It ignores a label in the context: a Group moves that
 // into [Call.Label].
 //
-// Later versions may add to [Kind], [DType] and [Op], and [Call.Check] will then pass
-// calls that an older backend does not know. It must refuse those, as if
-// [Call.Invalid] were set, and never guess. It may ignore a field of Call that it does
-// not know: a new field will be only a hint, or be used only by a new Kind.
+// A backend takes every [Kind], [DType] and [Op] that [Call.Check] passes.
 type Backend interface {
 	// Rank returns this rank's number, from 0.
 	Rank() int
@@ -31,14 +28,13 @@ type Backend interface {
 	// Do takes this rank's part in a collective, as described at [Kind]. Only
 	// c.Dst changes.
 	//
-	// It takes part even if c fails [Call.Check], or is one that it does not
-	// know. If any rank's call is invalid, or the calls do not belong together
-	// (see [Call.String]), Do fails on every rank: with Check's error where the
-	// rank's own call is invalid, and elsewhere with [collective.ErrMismatch] and
-	// a text that gives the reason, or shows the differing labels and shapes. No
-	// tensor has then changed, and the group still works. Do returns ErrInvalid
-	// and ErrMismatch in no other case, unless it is called from two goroutines
-	// at once.
+	// It takes part even if c fails [Call.Check]. If any rank's call is invalid, or
+	// the calls do not belong together (see [Call.String]), Do fails on every rank:
+	// with Check's error where the rank's own call is invalid, and elsewhere with
+	// [collective.ErrMismatch] and a text that gives the reason, or shows the
+	// differing labels and shapes. No tensor has then changed, and the group still
+	// works. Do returns ErrInvalid and ErrMismatch in no other case, unless it is
+	// called from two goroutines at once.
 	//
 	// A reduction leaves the same bits on every rank. The order of its operands
 	// is the backend's choice. Float16 and BFloat16 accumulate in float32 and round

@@ -48,27 +48,23 @@ const (
 	Recv
 )
 
-// forms is what the engine calls a Kind: without counts, and with them if it takes any.
-type forms struct{ plain, counted layout.Kind }
-
-var kindForms = [...]forms{
-	Barrier: {plain: layout.Barrier}, AllReduce: {plain: layout.AllReduce}, Reduce: {plain: layout.Reduce},
-	Broadcast: {plain: layout.Broadcast}, Send: {plain: layout.Send}, Recv: {plain: layout.Recv},
-	ReduceScatter: {layout.ReduceScatter, layout.ReduceScatterV}, AllGather: {layout.AllGather, layout.AllGatherV},
-	Gather: {layout.Gather, layout.GatherV}, Scatter: {layout.Scatter, layout.ScatterV},
-	AllToAll: {layout.AllToAll, layout.AllToAllV},
+var engineKinds = [...]layout.Kind{
+	Barrier: layout.Barrier, AllReduce: layout.AllReduce, Reduce: layout.Reduce, ReduceScatter: layout.ReduceScatter,
+	Broadcast: layout.Broadcast, AllGather: layout.AllGather, Gather: layout.Gather, Scatter: layout.Scatter,
+	AllToAll: layout.AllToAll, Send: layout.Send, Recv: layout.Recv,
 }
 
-func (k Kind) forms() forms {
-	if int(k) >= len(kindForms) {
-		return forms{}
+// plain returns what the engine calls k when it has no counts, or 0 if k is invalid.
+func (k Kind) plain() layout.Kind {
+	if int(k) >= len(engineKinds) {
+		return 0
 	}
-	return kindForms[k]
+	return engineKinds[k]
 }
 
 // String returns the operation's name, such as "allreduce".
 func (k Kind) String() string {
-	if kind := k.forms().plain; kind != 0 {
+	if kind := k.plain(); kind != 0 {
 		return kind.String()
 	}
 	return "Kind(" + strconv.Itoa(int(k)) + ")"
@@ -76,11 +72,12 @@ func (k Kind) String() string {
 
 // A Call is one rank's part in an operation, as a value. It may gain fields, so
 // write keyed literals. A field that its [Kind] does not use is ignored, as is a
-// tensor that only the root uses on other ranks; but counts must then be nil.
+// tensor that only the root uses on other ranks; but counts that it does not use
+// make the call invalid.
 //
 // Dst and Src have the same DType. A call is in place when they are the same
-// memory, or one is exactly this rank's part of the other. No other overlap is
-// allowed.
+// memory, or one is exactly this rank's part of the other. Any other overlap makes
+// the call invalid.
 type Call struct {
 	Kind     Kind
 	Label    string // the tensor's name; ranks must agree
@@ -118,10 +115,10 @@ func (c Call) String() string {
 	default:
 		s += " of " + t.DType.String()
 	}
-	if c.Kind.forms().plain.Reduces() {
+	if c.Kind.plain().Reduces() {
 		s += ", " + c.Op.String()
 	}
-	if c.Kind.forms().plain.Rooted() {
+	if c.Kind.plain().Rooted() {
 		s += ", root " + strconv.Itoa(c.Root)
 	}
 	switch counts := c.counts(); {

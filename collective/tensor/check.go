@@ -36,12 +36,12 @@ func invalid(op string, rank int, label string, why error) *collective.Error {
 // translate sets the zero call to c as the engine takes it. It finds the faults that only
 // a tensor can have, and leaves the others to the engine's checks.
 func (c *Call) translate(call *ops.Call, rank, size int) {
-	call.Kind, call.Op, call.Root, call.Label = c.Kind.forms().plain, kernel.Op(c.Op), c.Root, ops.NewLabel(c.Label)
+	call.Kind, call.Op, call.Root, call.Label = c.Kind.plain(), kernel.Op(c.Op), c.Root, ops.NewLabel(c.Label)
 	if call.Invalid = c.problem(rank == c.Root, size); call.Invalid != nil || c.Kind == Barrier {
 		return
 	}
 	if call.Counts, call.SendCounts = c.counts(), c.SendCounts; call.Counts != nil || c.SendCounts != nil {
-		call.Kind = c.Kind.forms().counted
+		call.Kind = ops.WithCounts(call.Kind)
 	}
 	t, alike := c.subject()
 	if alike && len(t.Shape) > 1 { // A vector's length is compared anyway.
@@ -60,15 +60,14 @@ func (c *Call) problem(isRoot bool, size int) error {
 		return fmt.Errorf("%v is not a collective", kind)
 	case c.SendCounts != nil && kind != Scatter && kind != AllToAll:
 		return fmt.Errorf("%v takes no SendCounts", kind)
-	case c.RecvCounts != nil && (kind == Scatter || kind.forms().counted == 0):
+	case c.RecvCounts != nil && (kind == Scatter || ops.WithCounts(kind.plain()) == 0):
 		return fmt.Errorf("%v takes no RecvCounts", kind)
 	case kind == Barrier:
 		return nil
 	case kind == Broadcast && isRoot && !c.Src.IsZero() && !buffer.Same(c.Dst.Data, c.Src.Data):
 		return errors.New("the root sends its Dst, so its Src must be left out or be the same")
 	}
-	hasSrc := c.Kind != Broadcast && (isRoot || c.Kind != Scatter)
-	hasDst := isRoot || c.Kind != Reduce && c.Kind != Gather
+	hasDst, hasSrc := ops.Uses(c.Kind.plain(), isRoot)
 	if hasSrc {
 		if err := c.Src.problem(); err != nil {
 			return fmt.Errorf("in Src, %w", err)

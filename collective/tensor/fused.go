@@ -37,8 +37,8 @@ func (s typeSet) first() DType  { return DType(bits.TrailingZeros64(uint64(s))) 
 func (s typeSet) rest() typeSet { return s & (s - 1) }
 
 // AllReduce replaces each tensor, on every rank, with the reduction of all ranks'.
-// The tensors may differ in type and must not overlap. Those of one type travel in
-// one collective, which on the [Shared] backend reads and writes them where they lie.
+// The tensors may differ in type; if two overlap, the call is invalid. Those of one type
+// travel in one collective, which on the [Shared] backend reads and writes them where they lie.
 //
 // Here and in [Group.Broadcast] the tensors come last, so that there may be many. The
 // methods that return new tensors take theirs first.

@@ -42,14 +42,17 @@ type owner interface {
 	StartOn(ctx context.Context, q, lent *queue.Queue, f func(context.Context) error) *queue.Work
 }
 
-// NewGroup returns a Group on b, which must not be nil. The Group takes b over:
-// closing it closes b, and collectives called on b itself do not wait for the
-// Group's background work.
+// NewGroup returns a Group on b, or nil for the nil Backend of a rank that a Split has
+// left out. The Group takes b over: closing it closes b, and collectives called on b
+// itself do not wait for the Group's background work.
 func NewGroup(b Backend) *Group {
-	if s, ok := b.(shared); ok {
-		return &Group{member: &member{b: s, shared: s, owner: s.c}}
+	switch b := b.(type) {
+	case nil:
+		return nil
+	case shared:
+		return &Group{member: &member{b: b, shared: b, owner: b.c}}
 	}
-	w := newWatched(b)
+	w := &watched{Backend: b, ended: make(chan struct{})}
 	return &Group{member: &member{b: w, owner: w}}
 }
 
@@ -106,7 +109,7 @@ func (g *Group) Split(ctx context.Context, color, key int) (child *Group, err er
 			}
 		}
 		b, err := g.b.Split(ctx, color, key)
-		if err == nil && b != nil {
+		if err == nil {
 			child = NewGroup(b)
 		}
 		return err
@@ -116,8 +119,9 @@ func (g *Group) Split(ctx context.Context, color, key int) (child *Group, err er
 
 // Start runs f in the background, after the functions of earlier Starts. Its
 // collectives take their place in g's order now: a later collective on g first
-// waits for f, within the backend's timeout. f must use the Group that it is given,
-// and only until it returns.
+// waits for f, within the backend's timeout. f is lent a Group for its collectives.
+// Those that it calls with its context on g itself, or on the lent one after it has
+// returned, get [collective.ErrInvalid].
 //
 // If f panics or fails, g is aborted, because its next call would otherwise be
 // paired with its peers' previous one. The exception is the

@@ -305,3 +305,13 @@ func TestTensorCheck(t *testing.T) {
 		}
 	}
 }
+
+func TestRankLeftOutGetsNoGroup(t *testing.T) {
+	ranktest.Goroutines(t, 1, func(ctx context.Context, c *collective.Comm) error {
+		none, err := c.Split(ctx, -1, 0)
+		if g := tensor.NewGroup(tensor.Shared(none)); g != nil {
+			t.Errorf("got %v", g)
+		}
+		return err
+	})
+}

@@ -10,13 +10,18 @@ import (
 	ops "github.com/huddle/huddle/internal/op"
 )
 
-// Shared returns the shared-memory backend on c, which must not be nil. Closing
-// the backend closes c.
+// Shared returns the shared-memory backend on c, or nil for the nil Comm of a rank that a
+// Split has left out. Closing the backend closes c.
 //
 // It promises what package collective does beyond the rules of [Backend]:
 // reductions are in rank order, and tensors in [collective.Alloc] memory can take
 // the direct path.
-func Shared(c *collective.Comm) Backend { return shared{(*engine.Comm)(c)} }
+func Shared(c *collective.Comm) Backend {
+	if c == nil {
+		return nil
+	}
+	return shared{(*engine.Comm)(c)}
+}
 
 type shared struct{ c *engine.Comm }
 
@@ -27,10 +32,7 @@ func (s shared) Close() error      { return (*collective.Comm)(s.c).Close() }
 
 func (s shared) Split(ctx context.Context, color, key int) (Backend, error) {
 	c, err := s.c.Split(ctx, ops.Label{}, color, key)
-	if c == nil {
-		return nil, err
-	}
-	return shared{c}, nil
+	return Shared((*collective.Comm)(c)), err
 }
 
 func (s shared) Do(ctx context.Context, c Call) error { return s.do(ctx, &c, nil) }

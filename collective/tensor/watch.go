@@ -23,17 +23,11 @@ type watched struct {
 	Backend
 	edges   atomic.Uint64                   // counts the starts and ends of collectives, so is odd during one
 	current atomic.Pointer[context.Context] // of the collective in progress
-	// One waiter watches for all those without a deadline, and one for those with.
-	watchers [2]chan struct{}
 
 	ending sync.Once
 	ended  chan struct{} // closed once the group is known to be broken or closed
 	why    error         // set before that
 	closed atomic.Bool   // outranks why
-}
-
-func newWatched(b Backend) *watched {
-	return &watched{Backend: b, ended: make(chan struct{}), watchers: [2]chan struct{}{make(chan struct{}, 1), make(chan struct{}, 1)}}
 }
 
 func (w *watched) Do(ctx context.Context, c Call) error {
@@ -179,16 +173,6 @@ func (w *watched) watch(ctx context.Context, work *queue.Work, tag int) {
 		w.await(ctx, work, nil)
 		cancel()
 	}()
-	watcher := w.watchers[0]
-	if _, ok := ctx.Deadline(); ok {
-		watcher = w.watchers[1]
-	}
-	select {
-	case watcher <- struct{}{}:
-		defer func() { <-watcher }()
-	case <-ctx.Done():
-		return
-	}
 	edges := w.edges.Load()
 	_, err := w.Recv(ctx, Tensor{DType: Int64}, w.Rank(), tag)
 	switch {

@@ -1,7 +1,5 @@
 // Package backendtest checks that an implementation of [tensor.Backend] keeps the
 // rules that the interface states.
-//
-// It skips Bool or a complex type if the backend refuses it.
 package backendtest
 
 import (
@@ -17,7 +15,7 @@ import (
 // A check is one part of the suite, which every rank runs on a group of its own.
 type check struct {
 	name string
-	run  func(*suite) error
+	run  func(*suite)
 }
 
 var checks = []check{
@@ -32,7 +30,6 @@ var checks = []check{
 	{"unfit messages", (*suite).unfitMessages},
 	{"invalid calls", (*suite).invalidCalls},
 	{"mismatched calls", (*suite).mismatchedCalls},
-	{"bool and complex", (*suite).optionalTypes},
 	{"ended context", (*suite).endedContext},
 	{"deadline", (*suite).deadline},
 	{"abort", (*suite).abort},
@@ -55,11 +52,10 @@ const limit = 2 * time.Minute
 // open and usable when TestBackend succeeds. The backend has passed if it succeeds on
 // all ranks. A rank that finds a fault aborts b, so that the others stop too.
 //
-// Sums are made of values that add up exactly, in any order. A backend that refuses
-// [tensor.Bool] or a complex type as invalid is not tested on that type.
+// Sums are made of values that add up exactly, in any order.
 func TestBackend(ctx context.Context, b tensor.Backend) error {
 	for _, c := range checks {
-		if err := run(ctx, b, c); err != nil {
+		if err := catch(func() { run(ctx, b, c) }); err != nil {
 			err = fmt.Errorf("backendtest: rank %d of %d: %s: %w", b.Rank(), b.Size(), c.name, err)
 			b.Abort(err)
 			return err
@@ -76,70 +72,100 @@ type suite struct {
 	rank, size int
 }
 
-func run(ctx context.Context, parent tensor.Backend, c check) error {
+func run(ctx context.Context, parent tensor.Backend, c check) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	s := &suite{ctx: ctx, parent: parent, rank: parent.Rank(), size: parent.Size()}
-	var err error
-	if s.b, err = s.splitAs(parent, 0, 0, s.rank, s.size); err != nil {
-		return err
-	}
-	if err = c.run(s); err == nil {
-		err = s.meet()
-	}
+	s.b = s.splitAs(parent, 0, 0, s.rank, s.size)
+	err := catch(func() {
+		c.run(s)
+		s.meet()
+	})
 	if err != nil {
 		s.b.Abort(err)
 	}
-	return errors.Join(err, s.b.Close())
+	must(errors.Join(err, s.b.Close()))
+}
+
+// A failure is the panic that ends a check at its first fault, as FailNow ends a test.
+type failure struct{ err error }
+
+// catch returns the fault that ends f, if any.
+func catch(f func()) (err error) {
+	defer func() {
+		switch v := recover().(type) {
+		case nil:
+		case failure:
+			err = v.err
+		default:
+			panic(v)
+		}
+	}()
+	f()
+	return nil
+}
+
+func must(err error) {
+	if err != nil {
+		panic(failure{err})
+	}
+}
+
+func require(holds bool, format string, args ...any) {
+	if !holds {
+		must(fmt.Errorf(format, args...))
+	}
+}
+
+// within runs f, and puts what in front of its fault.
+func within(what string, f func()) {
+	err := catch(f)
+	require(err == nil, "%s: %w", what, err)
+}
+
+// expect checks that err is of the given kind, and that its text has the phrases.
+func expect(what string, err, kind error, phrases ...string) {
+	require(errors.Is(err, kind), "%s: got %q, want %q", what, fmt.Sprint(err), kind.Error())
+	for _, p := range phrases {
+		require(strings.Contains(err.Error(), p), "%s: the error %q does not mention %q", what, err.Error(), p)
+	}
+}
+
+// inBackground runs f on a new goroutine, and returns a function that waits for it.
+func inBackground(f func()) (wait func()) {
+	done := make(chan error, 1)
+	go func() { done <- catch(f) }()
+	return func() { must(<-done) }
 }
 
 // splitAs splits b, and checks this rank's place in the new group.
-func (s *suite) splitAs(b tensor.Backend, color, key, rank, size int) (tensor.Backend, error) {
+func (s *suite) splitAs(b tensor.Backend, color, key, rank, size int) tensor.Backend {
 	child, err := b.Split(s.ctx, color, key)
-	switch {
-	case err != nil:
-		return nil, fmt.Errorf("calling Split: %w", err)
-	case child == nil:
-		return nil, fmt.Errorf("for color %d, Split returned nil", color)
-	case child.Rank() != rank || child.Size() != size:
+	require(err == nil, "calling Split: %w", err)
+	require(child != nil, "for color %d, Split returned nil", color)
+	if child.Rank() != rank || child.Size() != size {
 		err = fmt.Errorf("after Split this is rank %d of %d, want %d of %d", child.Rank(), child.Size(), rank, size)
 		child.Abort(err)
-		return nil, errors.Join(err, child.Close())
+		must(errors.Join(err, child.Close()))
 	}
-	return child, nil
+	return child
 }
 
 var barrier = tensor.Call{Kind: tensor.Barrier}
 
 // meet waits for all ranks, whatever has become of s.b.
-func (s *suite) meet() error { return s.parent.Do(s.ctx, barrier) }
+func (s *suite) meet() { must(s.parent.Do(s.ctx, barrier)) }
+
+// do makes a call that must succeed.
+func (s *suite) do(b tensor.Backend, c tensor.Call) {
+	err := b.Do(s.ctx, c)
+	require(err == nil, "%v: %w", c, err)
+}
 
 // works checks that a group still gives right answers.
-func (s *suite) works(b tensor.Backend) error {
+func (s *suite) works(b tensor.Backend) {
 	n := b.Size()
 	t := vector(tensor.Int64, 3, func(i int) float64 { return float64(b.Rank() + i) })
-	if err := b.Do(s.ctx, sum(t)); err != nil {
-		return fmt.Errorf("a valid allreduce: %w", err)
-	}
-	return equal("a valid allreduce", t, vector(tensor.Int64, 3, func(i int) float64 { return float64(n*(n-1)/2 + n*i) }))
-}
-
-// expect checks that err is of the given kind, and that its text has the phrases.
-func expect(what string, err, kind error, phrases ...string) error {
-	if !errors.Is(err, kind) {
-		return fmt.Errorf("%s: got %q, want %q", what, fmt.Sprint(err), kind.Error())
-	}
-	for _, p := range phrases {
-		if !strings.Contains(err.Error(), p) {
-			return fmt.Errorf("%s: the error %q does not mention %q", what, err.Error(), p)
-		}
-	}
-	return nil
-}
-
-// inBackground runs f on a new goroutine, and returns a function that waits for it.
-func inBackground(f func() error) (wait func() error) {
-	done := make(chan error, 1)
-	go func() { done <- f() }()
-	return func() error { return <-done }
+	s.do(b, sum(t))
+	equal("a valid allreduce", t, vector(tensor.Int64, 3, func(i int) float64 { return float64(n*(n-1)/2 + n*i) }))
 }

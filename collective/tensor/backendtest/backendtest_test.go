@@ -120,14 +120,19 @@ func TestFaultyBackendsFail(t *testing.T) {
 				c.Dst.Data[4000] ^= 1
 			}
 		})},
-		{"adds booleans as bytes", "bool and complex: bool", before(func(c *tensor.Call) {
+		{"adds booleans as bytes", "operators: allreduce of bool[67], sum", before(func(c *tensor.Call) {
 			if c.Src.DType == tensor.Bool {
 				c.Src.DType, c.Dst.DType = tensor.Uint8, tensor.Uint8
 			}
 		})},
-		{"drops an imaginary part", "bool and complex: complex128", after(func(_ int, c tensor.Call) {
+		{"drops an imaginary part", "operators: allreduce of complex128[67], sum", after(func(_ int, c tensor.Call) {
 			if c.Dst.DType == tensor.Complex128 && c.Dst.Len() > 0 {
 				clear(c.Dst.Data[8:16])
+			}
+		})},
+		{"refuses a type", "not yet", before(func(c *tensor.Call) {
+			if c.Src.DType == tensor.Complex64 {
+				c.Invalid = errors.New("not yet")
 			}
 		})},
 		{"uses Src as scratch", "Src, which must not change", after(func(_ int, c tensor.Call) {

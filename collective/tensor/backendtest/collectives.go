@@ -27,7 +27,7 @@ type variant struct {
 }
 
 // collectives checks where every collective puts its data.
-func (s *suite) collectives() error {
+func (s *suite) collectives() {
 	for kind := tensor.AllReduce; kind <= tensor.AllToAll; kind++ {
 		variants := []variant{
 			{d: tensor.Float32, n: 0},
@@ -36,6 +36,9 @@ func (s *suite) collectives() error {
 			{d: tensor.Float64, n: odd, root: s.size / 2, inPlace: true},
 			{d: tensor.Int32, n: 1000, counted: true, askew: true},
 			{d: tensor.Float32, n: 1000, root: s.size - 1, counted: true, inPlace: true},
+			{d: tensor.Bool, n: 9001 / s.size, root: s.size - 1},
+			{d: tensor.Complex64, n: 9001 / s.size, counted: true},
+			{d: tensor.Complex128, n: 9001 / s.size, askew: true},
 			{d: tensor.Int64, n: 70_000 / s.size, root: s.size / 2, inPlace: kind == tensor.AllReduce},
 		}
 		for root := range min(s.size, 8) {
@@ -43,15 +46,12 @@ func (s *suite) collectives() error {
 		}
 		for _, v := range variants {
 			v.kind = kind
-			if err := s.moves(v); err != nil {
-				return fmt.Errorf("%v %+v: %w", kind, v, err)
-			}
+			within(fmt.Sprintf("%v %+v", kind, v), func() { s.moves(v) })
 		}
 	}
-	return nil
 }
 
-func (s *suite) moves(v variant) error {
+func (s *suite) moves(v variant) {
 	c, want, offset := s.prepare(v)
 	src := clone(c.Src)
 	c.Dst = filled(v.d, want.Len(), stale)
@@ -73,13 +73,9 @@ func (s *suite) moves(v variant) error {
 		c.Dst = slice(c.Src, offset, offset+want.Len())
 		copy(slice(src, offset, offset+want.Len()).Data, want.Data)
 	}
-	if err := s.b.Do(s.ctx, c); err != nil {
-		return err
-	}
-	if err := equal("Dst", c.Dst, want); err != nil {
-		return err
-	}
-	return equal("Src, which must not change", c.Src, src)
+	s.do(s.b, c)
+	equal("Dst", c.Dst, want)
+	equal("Src, which must not change", c.Src, src)
 }
 
 // prepare returns this rank's call without its Dst, and what Dst must become. In
@@ -171,68 +167,44 @@ const pause = 20 * time.Millisecond
 
 // barrier checks that no rank passes a barrier before the last has arrived. That one
 // first waits a while for a message that the others send only once they have passed.
-func (s *suite) barrier() error {
+func (s *suite) barrier() {
 	last, note := s.size-1, filled(tensor.Uint8, 1, 0)
 	if s.rank == last {
-		if err := s.nothingComes(note); err != nil {
-			return fmt.Errorf("while the others should be waiting in a barrier: %w", err)
-		}
+		within("while the others should be waiting in a barrier", func() { s.nothingComes(note) })
 	}
-	if err := s.b.Do(s.ctx, barrier); err != nil {
-		return err
-	}
+	s.do(s.b, barrier)
 	if s.rank != last {
-		return s.b.Send(s.ctx, note, last, 0)
+		must(s.b.Send(s.ctx, note, last, 0))
+		return
 	}
 	for from := range last {
-		if _, err := s.b.Recv(s.ctx, note, from, 0); err != nil {
-			return err
-		}
+		must(s.recv(note, from, 0))
 	}
-	return nil
 }
 
 // split checks the numbering of new groups, and that they are independent.
-func (s *suite) split() error {
+func (s *suite) split() {
 	var members []int
 	for r := s.size - 1; r >= 0; r-- {
 		if r%2 == s.rank%2 {
 			members = append(members, r)
 		}
 	}
-	half, err := s.splitAs(s.b, 7*(s.rank%2), -s.rank, slices.Index(members, s.rank), len(members))
-	if err != nil {
-		return err
-	}
+	half := s.splitAs(s.b, 7*(s.rank%2), -s.rank, slices.Index(members, s.rank), len(members))
 	defer half.Close()
 	all := filled(tensor.Int32, len(members), stale)
-	if err := half.Do(s.ctx, tensor.Call{Kind: tensor.AllGather, Dst: all, Src: filled(tensor.Int32, 1, float64(s.rank))}); err != nil {
-		return err
-	}
-	if err := equal("the members", all, vector(tensor.Int32, len(members), func(i int) float64 { return float64(members[i]) })); err != nil {
-		return err
-	}
-	beside := inBackground(func() error { return s.works(half) })
-	if err := s.works(s.b); err != nil {
-		half.Abort(err)
-		_ = beside() // It only repeats err.
-		return err
-	}
-	if err := beside(); err != nil {
-		return err
-	}
+	s.do(half, tensor.Call{Kind: tensor.AllGather, Dst: all, Src: filled(tensor.Int32, 1, float64(s.rank))})
+	equal("the members", all, vector(tensor.Int32, len(members), func(i int) float64 { return float64(members[i]) }))
+	beside := inBackground(func() { s.works(half) })
+	s.works(s.b)
+	beside()
 
 	if s.rank == 0 {
 		none, err := s.b.Split(s.ctx, -1, 0)
-		if none != nil {
-			return fmt.Errorf("for a negative color, Split returned %v", none)
-		}
-		return err
+		require(none == nil && err == nil, "for a negative color, Split returned %v and %v", none, err)
+		return
 	}
-	rest, err := s.splitAs(s.b, 0, 0, s.rank-1, s.size-1)
-	if err != nil {
-		return err
-	}
+	rest := s.splitAs(s.b, 0, 0, s.rank-1, s.size-1)
 	defer rest.Close()
-	return s.works(rest)
+	s.works(rest)
 }

@@ -43,7 +43,7 @@ func (s *suite) allToAll() tensor.Call {
 
 // refused checks that each deviation, made by the first and then by the last rank,
 // gives that rank an error of the given kind and the others ErrMismatch.
-func (s *suite) refused(own error, deviations []deviation) error {
+func (s *suite) refused(own error, deviations []deviation) {
 	for _, deviant := range slices.Compact([]int{0, s.size - 1}) {
 		for _, d := range deviations {
 			c, kind := d.call(), collective.ErrMismatch
@@ -52,22 +52,15 @@ func (s *suite) refused(own error, deviations []deviation) error {
 				kind = own
 			}
 			what, before := fmt.Sprintf("%s on rank %d", d.name, deviant), clone(c.Dst)
-			if err := expect(what, s.b.Do(s.ctx, c), kind, d.phrases...); err != nil {
-				return err
-			}
-			if !slices.Equal(c.Dst.Data, before.Data) {
-				return fmt.Errorf("%s: the call failed, but Dst has changed", what)
-			}
-			if err := s.works(s.b); err != nil {
-				return fmt.Errorf("after %s: %w", what, err)
-			}
+			expect(what, s.b.Do(s.ctx, c), kind, d.phrases...)
+			require(slices.Equal(c.Dst.Data, before.Data), "%s: the call failed, but Dst has changed", what)
+			within("after "+what, func() { s.works(s.b) })
 		}
 	}
-	return nil
 }
 
-func (s *suite) invalidCalls() error {
-	return s.refused(collective.ErrInvalid, []deviation{
+func (s *suite) invalidCalls() {
+	s.refused(collective.ErrInvalid, []deviation{
 		{"no Kind", s.matrix, func(c *tensor.Call) { c.Kind = 0 }, nil},
 		{"an unknown Kind", s.matrix, func(c *tensor.Call) { c.Kind = 200 }, nil},
 		{"an unknown DType", s.matrix, func(c *tensor.Call) { c.Src.DType, c.Dst.DType = 200, 200 }, nil},
@@ -75,6 +68,8 @@ func (s *suite) invalidCalls() error {
 		{"no Dst", s.matrix, func(c *tensor.Call) { c.Dst = tensor.Tensor{} }, nil},
 		{"a short Dst", s.matrix, func(c *tensor.Call) { c.Dst = filled(tensor.Float32, 5, 1) }, nil},
 		{"a bitwise operator on floats", s.matrix, func(c *tensor.Call) { c.Op = collective.Xor }, nil},
+		{"a mean of bools", s.matrix, func(c *tensor.Call) { *c, c.Op = sum(filled(tensor.Bool, 6, 1)), collective.Mean }, []string{"bool"}},
+		{"a complex maximum", s.matrix, func(c *tensor.Call) { *c, c.Op = sum(filled(tensor.Complex64, 6, 1)), collective.Max }, []string{"complex64"}},
 		{"a reason of the caller's", s.matrix, func(c *tensor.Call) { c.Invalid = errors.New("out of tea") }, []string{"out of tea"}},
 		{"a root past the last rank", s.broadcast, func(c *tensor.Call) { c.Root = s.size }, nil},
 		{"too few counts", s.allGather, func(c *tensor.Call) { c.RecvCounts = c.RecvCounts[1:] }, nil},
@@ -82,14 +77,14 @@ func (s *suite) invalidCalls() error {
 	})
 }
 
-func (s *suite) mismatchedCalls() error {
+func (s *suite) mismatchedCalls() {
 	if s.size == 1 {
-		return nil
+		return
 	}
 	use := func(t tensor.Tensor) func(*tensor.Call) {
 		return func(c *tensor.Call) { c.Dst, c.Src = t, t }
 	}
-	return s.refused(collective.ErrMismatch, []deviation{
+	s.refused(collective.ErrMismatch, []deviation{
 		{"another label", s.matrix, func(c *tensor.Call) { c.Label = "biases" }, []string{"weights", "biases"}},
 		{
 			"another label on a barrier", func() tensor.Call { return tensor.Call{Kind: tensor.Barrier, Label: "first"} },
@@ -116,86 +111,63 @@ func (s *suite) mismatchedCalls() error {
 }
 
 // endedContext checks that a context that has ended on one rank breaks the group.
-func (s *suite) endedContext() error {
+func (s *suite) endedContext() {
 	if s.rank != s.size-1 {
-		return expect("a call whose peer's context had ended", s.b.Do(s.ctx, s.matrix()), collective.ErrAborted)
+		expect("a call whose peer's context had ended", s.b.Do(s.ctx, s.matrix()), collective.ErrAborted)
+		return
 	}
 	ctx, cancel := context.WithCancel(s.ctx)
 	cancel()
-	if err := expect("a call whose context had ended", s.b.Do(ctx, s.matrix()), context.Canceled); err != nil {
-		return err
-	}
-	if s.b.Do(s.ctx, s.matrix()) == nil {
-		return errors.New("a call succeeded on a broken group")
-	}
-	return nil
+	expect("a call whose context had ended", s.b.Do(ctx, s.matrix()), context.Canceled)
+	require(s.b.Do(s.ctx, s.matrix()) != nil, "a call succeeded on a broken group")
 }
 
 // deadline checks that rank 0 gives up on peers that do not come, and that they
 // find the group broken when they do.
-func (s *suite) deadline() error {
-	if s.size == 1 {
-		return nil
+func (s *suite) deadline() {
+	if s.rank == 0 && s.size > 1 {
+		ctx, cancel := context.WithTimeout(s.ctx, pause)
+		defer cancel()
+		expect("a call that no peer joined", s.b.Do(ctx, barrier), context.DeadlineExceeded)
 	}
+	s.meet()
 	if s.rank != 0 {
-		if err := s.meet(); err != nil {
-			return err
-		}
 		// Rank 0's half of the first barrier may be all that this rank needs of it.
 		err := s.b.Do(s.ctx, barrier)
 		if err == nil {
 			err = s.b.Do(s.ctx, barrier)
 		}
-		return expect("a call after a peer had given up", err, collective.ErrAborted)
+		expect("a call after a peer had given up", err, collective.ErrAborted)
 	}
-	ctx, cancel := context.WithTimeout(s.ctx, pause)
-	defer cancel()
-	if err := expect("a call that no peer joined", s.b.Do(ctx, barrier), context.DeadlineExceeded); err != nil {
-		return err
-	}
-	return s.meet()
 }
 
-// interrupt has the last rank call stop, while every rank waits in a Recv from it
-// and the others wait in a collective too. It returns this rank's errors from
-// those calls, and from a later one.
-func (s *suite) interrupt(stop func()) (recv, pending, later error) {
-	last := s.size - 1
-	receiving := inBackground(func() error {
-		_, err := s.b.Recv(s.ctx, letter(0, 1), last, 0)
-		return err
-	})
+// interrupt has the last rank call stop, while every rank waits in a Recv from it and the
+// others wait in a collective too. It checks the errors of those calls and of a later one,
+// and that a group split from s.b still works.
+func (s *suite) interrupt(stop func(), kind error, phrases ...string) {
+	last, child := s.size-1, s.splitAs(s.b, 0, 0, s.rank, s.size)
+	defer child.Close()
+	s.meet()
+	received := inBackground(func() { expect("a pending Recv", s.recv(letter(0, 1), last, 0), kind, phrases...) })
 	if s.rank == last {
 		time.Sleep(pause)
 		stop()
 	}
-	pending = s.b.Do(s.ctx, s.matrix())
-	return receiving(), pending, s.b.Do(s.ctx, barrier)
+	expect("a pending collective", s.b.Do(s.ctx, s.matrix()), kind, phrases...)
+	received()
+	expect("a later collective", s.b.Do(s.ctx, barrier), kind, phrases...)
+	s.works(child)
 }
 
-func (s *suite) abort() error {
+func (s *suite) abort() {
 	const cause = "the kettle is on fire"
-	child, err := s.splitAs(s.b, 0, 0, s.rank, s.size)
-	if err != nil {
-		return err
-	}
-	defer child.Close()
-	if err := s.meet(); err != nil {
-		return err
-	}
-	recv, pending, later := s.interrupt(func() { s.b.Abort(errors.New(cause)) })
-	s.b.Abort(nil)
-	return errors.Join(
-		expect("a pending Recv", recv, collective.ErrAborted, cause),
-		expect("a pending collective", pending, collective.ErrAborted, cause),
-		expect("a later collective", later, collective.ErrAborted, cause),
-		s.works(child),
-	)
+	s.interrupt(func() { s.b.Abort(errors.New(cause)) }, collective.ErrAborted, cause)
+	s.b.Abort(nil) // A second one, without a cause, is harmless.
 }
 
 // abortBehindStart checks that a Group's Start, queued behind one that is stuck, hears of
 // the last rank's abort.
-func (s *suite) abortBehindStart() error {
+func (s *suite) abortBehindStart() {
 	const cause = "the kettle has boiled dry"
 	g, running, stuck := tensor.NewGroup(s.b), make(chan struct{}), make(chan struct{})
 	defer close(stuck)
@@ -204,40 +176,22 @@ func (s *suite) abortBehindStart() error {
 	select {
 	case <-running:
 	case <-first.Done():
-		return first.Wait()
+		must(first.Wait())
 	}
-	if err := s.meet(); err != nil {
-		return err
-	}
+	s.meet()
 	if s.rank == s.size-1 {
 		g.Abort(errors.New(cause))
 	}
-	return expect("the queued Start", queued.Wait(), collective.ErrAborted, cause)
+	expect("the queued Start", queued.Wait(), collective.ErrAborted, cause)
 }
 
-func (s *suite) close() error {
-	child, err := s.splitAs(s.b, 0, 0, s.rank, s.size)
-	if err != nil {
-		return err
-	}
-	defer child.Close()
-	if err := s.meet(); err != nil {
-		return err
-	}
-	var closing error
-	recv, pending, later := s.interrupt(func() { closing = s.b.Close() })
+func (s *suite) close() {
 	kind := collective.ErrPeerLost
 	if s.rank == s.size-1 {
 		kind = collective.ErrClosed
 	}
-	err = errors.Join(
-		closing,
-		expect("a pending Recv", recv, kind),
-		expect("a pending collective", pending, kind),
-		expect("a later collective", later, kind),
-		s.meet(),
-		s.b.Close(),
-		expect("a Send after Close", s.b.Send(s.ctx, letter(0, 1), 0, 0), collective.ErrClosed),
-	)
-	return errors.Join(err, s.works(child))
+	s.interrupt(func() { must(s.b.Close()) }, kind)
+	s.meet()
+	must(s.b.Close())
+	expect("a Send after Close", s.b.Send(s.ctx, letter(0, 1), 0, 0), collective.ErrClosed)
 }

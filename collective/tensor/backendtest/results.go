@@ -2,12 +2,12 @@ package backendtest
 
 import (
 	"bytes"
-	"fmt"
 	"math"
 	"math/rand/v2"
 
 	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/collective/tensor"
+	"github.com/huddle/huddle/internal/machine/kernel"
 )
 
 // odd is a length that ends past a whole number of vectors.
@@ -29,7 +29,7 @@ var folds = []struct {
 
 // reduces checks a reduction of the values that value gives for each rank, against
 // one done in float64 and rounded at the end.
-func (s *suite) reduces(kind tensor.Kind, d tensor.DType, op tensor.Op, value func(rank, i int) float64) error {
+func (s *suite) reduces(kind tensor.Kind, d tensor.DType, op tensor.Op, value func(rank, i int) float64) {
 	want := vector(d, odd, func(i int) float64 {
 		acc := value(0, i)
 		for _, fold := range folds {
@@ -50,42 +50,45 @@ func (s *suite) reduces(kind tensor.Kind, d tensor.DType, op tensor.Op, value fu
 		want = slice(want, 0, 0)
 	}
 	c.Dst, c.Src = filled(d, want.Len(), stale), vector(d, odd, func(i int) float64 { return value(s.rank, i) })
-	if err := s.b.Do(s.ctx, c); err != nil {
-		return fmt.Errorf("%v: %w", c, err)
-	}
-	return equal(c.String(), c.Dst, want)
+	s.do(s.b, c)
+	equal(c.String(), c.Dst, want)
 }
 
-// operators checks every operator on every type that it takes.
-func (s *suite) operators() error {
-	for _, d := range dtypes {
+// operators checks every operator on every type that takes it.
+func (s *suite) operators() {
+	for d := tensor.Int8; d <= tensor.Complex128; d++ {
 		for _, fold := range folds {
-			bitwise := fold.op == collective.And || fold.op == collective.Or || fold.op == collective.Xor
-			if isFloat(d) && bitwise || !isFloat(d) && fold.op == collective.Mean {
+			if kernel.Check(kernel.Type(d), kernel.Op(fold.op)) != nil {
 				continue
 			}
-			signed := isFloat(d) || d == tensor.Int8 || d == tensor.Int16 || d == tensor.Int32 || d == tensor.Int64
-			err := s.reduces(tensor.AllReduce, d, fold.op, func(rank, i int) float64 {
-				v := float64((5*rank+i)%11 + 1)
-				if fold.op == collective.Product && (rank+i)%s.size > 1 {
-					v = 1 // Two factors at most, so that no product overflows.
-				}
-				if signed && (rank+i)%3 == 0 {
-					v = -v
-				}
-				return v
-			})
-			if err != nil {
-				return err
+			value := func(rank, i int) float64 { return s.operand(d, fold.op, rank, i) }
+			s.reduces(tensor.AllReduce, d, fold.op, value)
+			if d >= tensor.Bool { // specialValues makes these two calls on the other types.
+				s.reduces(tensor.Reduce, d, fold.op, value)
+				s.reduces(tensor.ReduceScatter, d, fold.op, value)
 			}
 		}
 	}
-	return nil
+}
+
+// operand returns a value whose reductions are exact in any order.
+func (s *suite) operand(d tensor.DType, op tensor.Op, rank, i int) float64 {
+	if d == tensor.Bool {
+		return float64(i >> (rank % 6) & 1)
+	}
+	v := float64((5*rank+i)%11 + 1)
+	if op == collective.Product && (rank+i)%s.size > 1 {
+		v = 1 // Two factors at most, so that no product overflows.
+	}
+	if unsigned := tensor.Uint8 <= d && d <= tensor.Uint64; !unsigned && (rank+i)%3 == 0 {
+		v = -v
+	}
+	return v
 }
 
 // specialValues checks what a careless reduction gets wrong. At each index, one
 // rank has one value and the rest have another.
-func (s *suite) specialValues() error {
+func (s *suite) specialValues() {
 	nan, minusZero := math.NaN(), math.Copysign(0, -1)
 	for _, c := range []struct {
 		rule      string
@@ -108,36 +111,26 @@ func (s *suite) specialValues() error {
 		{"-0 is below +0", tensor.Float32, collective.Min, minusZero, 0},
 		{"-0 is below +0", tensor.Float16, collective.Max, 0, minusZero},
 	} {
-		for _, kind := range []tensor.Kind{tensor.AllReduce, tensor.Reduce, tensor.ReduceScatter} {
-			err := s.reduces(kind, c.d, c.op, func(rank, i int) float64 {
-				if i%s.size == rank {
-					return c.one
-				}
-				return c.rest
-			})
-			if err != nil {
-				return fmt.Errorf("%s: %w", c.rule, err)
+		value := func(rank, i int) float64 {
+			if i%s.size == rank {
+				return c.one
 			}
+			return c.rest
+		}
+		for kind := tensor.AllReduce; kind <= tensor.ReduceScatter; kind++ {
+			within(c.rule, func() { s.reduces(kind, c.d, c.op, value) })
 		}
 	}
-	return nil
 }
 
 // sameBits checks that ranks agree on sums that depend on the order of addition.
-func (s *suite) sameBits() error {
+func (s *suite) sameBits() {
 	random := rand.New(rand.NewPCG(1, uint64(s.rank)))
 	for _, n := range []int{odd, 20011} {
 		t := vector(tensor.Float32, n, func(int) float64 { return math.Ldexp(random.NormFloat64(), random.IntN(20)) })
-		if err := s.b.Do(s.ctx, sum(t)); err != nil {
-			return err
-		}
+		s.do(s.b, sum(t))
 		first := clone(t)
-		if err := s.b.Do(s.ctx, tensor.Call{Kind: tensor.Broadcast, Dst: first}); err != nil {
-			return err
-		}
-		if !bytes.Equal(t.Data, first.Data) {
-			return fmt.Errorf("the sum of %v has other bits here than on rank 0", t)
-		}
+		s.do(s.b, tensor.Call{Kind: tensor.Broadcast, Dst: first})
+		require(bytes.Equal(t.Data, first.Data), "the sum of %v has other bits here than on rank 0", t)
 	}
-	return nil
 }

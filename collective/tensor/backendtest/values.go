@@ -3,7 +3,6 @@ package backendtest
 import (
 	"bytes"
 	"encoding/binary"
-	"fmt"
 	"math"
 
 	"github.com/x448/float16"
@@ -12,15 +11,6 @@ import (
 	"github.com/huddle/huddle/collective/tensor"
 	"github.com/huddle/huddle/simd"
 )
-
-var dtypes = []tensor.DType{
-	tensor.Int8, tensor.Int16, tensor.Int32, tensor.Int64, tensor.Uint8, tensor.Uint16, tensor.Uint32, tensor.Uint64,
-	tensor.Float16, tensor.BFloat16, tensor.Float32, tensor.Float64,
-}
-
-func isFloat(d tensor.DType) bool {
-	return d == tensor.Float16 || d == tensor.BFloat16 || d == tensor.Float32 || d == tensor.Float64
-}
 
 var native = binary.NativeEndian
 
@@ -87,17 +77,15 @@ func at(t tensor.Tensor, i int) float64 {
 
 // equal checks that two tensors of one type and length have the same bits, except
 // that any NaN equals any other.
-func equal(what string, got, want tensor.Tensor) error {
+func equal(what string, got, want tensor.Tensor) {
 	if bytes.Equal(got.Data, want.Data) {
-		return nil
+		return
 	}
 	for i := range want.Len() {
 		g, w := at(got, i), at(want, i)
-		if !bytes.Equal(slice(got, i, i+1).Data, slice(want, i, i+1).Data) && (!math.IsNaN(g) || !math.IsNaN(w)) {
-			return fmt.Errorf("%s: element %d of %v is %v, want %v", what, i, want, g, w)
-		}
+		same := bytes.Equal(slice(got, i, i+1).Data, slice(want, i, i+1).Data) || math.IsNaN(g) && math.IsNaN(w)
+		require(same, "%s: element %d of %v is %v, want %v", what, i, want, g, w)
 	}
-	return nil
 }
 
 func slice(t tensor.Tensor, lo, hi int) tensor.Tensor {
