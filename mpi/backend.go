@@ -13,12 +13,12 @@ import (
 
 // A backend is this process's place in one group.
 type backend struct {
-	office *office
-	id     int64
-	comm   *libmpi.Comm
-	peers  []address // by rank
+	endpoint *endpoint
+	id       int64
+	comm     *libmpi.Comm
+	peers    []address // by rank
 
-	// The office's lock guards the rest.
+	// The endpoint's lock guards the rest.
 	letters  []letter      // messages not yet received, oldest first
 	left     map[int]int64 // the ranks that have closed, and the collectives that each finished
 	finished int64         // collectives
@@ -29,12 +29,12 @@ type backend struct {
 }
 
 // newBackend returns a backend that can already get letters.
-func (o *office) newBackend() *backend {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.lastID++
-	b := &backend{office: o, id: o.lastID, left: map[int]int64{}, sound: math.MaxInt64}
-	o.groups[b.id] = b
+func (e *endpoint) newBackend() *backend {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.lastID++
+	b := &backend{endpoint: e, id: e.lastID, left: map[int]int64{}, sound: math.MaxInt64}
+	e.groups[b.id] = b
 	return b
 }
 
@@ -42,8 +42,8 @@ func (b *backend) Rank() int { return b.comm.Rank }
 func (b *backend) Size() int { return b.comm.Size }
 
 func (b *backend) Abort(cause error) {
-	b.office.mu.Lock()
-	defer b.office.mu.Unlock()
+	b.endpoint.mu.Lock()
+	defer b.endpoint.mu.Unlock()
 	if b.unusable() == nil {
 		f := fault.Abort(b.Rank(), cause)
 		b.breakAll(f, aborted, b.Rank(), f.Kinds[1].Error())
@@ -51,25 +51,25 @@ func (b *backend) Abort(cause error) {
 }
 
 func (b *backend) Close() error {
-	b.office.mu.Lock()
-	defer b.office.mu.Unlock()
+	b.endpoint.mu.Lock()
+	defer b.endpoint.mu.Unlock()
 	if b.closed {
 		return nil
 	}
-	if b.leave(); b.office.err != nil {
-		return b.report(context.Background(), "close", b.office.err)
+	if b.leave(); b.endpoint.err != nil {
+		return b.report(context.Background(), "close", b.endpoint.err)
 	}
 	return nil
 }
 
-// enter starts any call. If it succeeds, the caller must call b.office.calls.Done.
+// enter starts any call. If it succeeds, the caller must call b.endpoint.calls.Done.
 // A collective takes the turn too.
 func (b *backend) enter(takeTurn bool) *fault.Fault {
-	o := b.office
-	o.mu.Lock()
-	defer o.mu.Unlock()
+	e := b.endpoint
+	e.mu.Lock()
+	defer e.mu.Unlock()
 	if !b.closed {
-		o.poll()
+		e.poll()
 	}
 	switch f := b.unusable(); {
 	case f != nil:
@@ -78,11 +78,11 @@ func (b *backend) enter(takeTurn bool) *fault.Fault {
 		return multihost.Busy(b.Rank())
 	}
 	b.busy = b.busy || takeTurn
-	o.calls.Add(1)
+	e.calls.Add(1)
 	return nil
 }
 
-// The remaining methods run under the office's lock.
+// The remaining methods run under the endpoint's lock.
 
 // unusable returns the fault of any call on a closed or broken backend, or nil.
 func (b *backend) unusable() *fault.Fault {
@@ -110,7 +110,7 @@ func (b *backend) breakAll(own *fault.Fault, v verb, culprit int, cause string) 
 func (b *backend) tellAll(h head, body []byte) {
 	for r, to := range b.peers {
 		if r != b.Rank() {
-			b.office.notify(to, h, body)
+			b.endpoint.notify(to, h, body)
 		}
 	}
 }
@@ -167,8 +167,8 @@ func (b *backend) retire() {
 	if !b.closed || b.broken == nil && len(b.left) < len(b.peers)-1 {
 		return
 	}
-	delete(b.office.groups, b.id)
+	delete(b.endpoint.groups, b.id)
 	if b.broken == nil {
-		b.office.note(b.comm.Free())
+		b.endpoint.note(b.comm.Free())
 	}
 }

@@ -52,8 +52,8 @@ func (b *backend) needs(peer int) condition {
 // interrupted returns the error of a message that failed part of the way. Unless
 // its peer has gone, that peer depends on the rest, so the group breaks.
 func (b *backend) interrupted(ctx context.Context, op string, err error) error {
-	b.office.mu.Lock()
-	defer b.office.mu.Unlock()
+	b.endpoint.mu.Lock()
+	defer b.endpoint.mu.Unlock()
 	if errors.Is(err, collective.ErrPeerLost) {
 		return b.report(ctx, op, err)
 	}
@@ -66,33 +66,33 @@ func (b *backend) Send(ctx context.Context, src tensor.Tensor, to, tag int) erro
 	if f := b.enterMessage(src, to, tag, false); f != nil {
 		return multihost.Error(op, f)
 	}
-	o := b.office
-	defer o.calls.Done()
+	e := b.endpoint
+	defer e.calls.Done()
 
 	h := head{verb: message, from: int64(b.Rank()), tag: int64(tag), dtype: int64(src.DType), count: int64(src.Len())}
 	var t *libmpi.Transfer
 	err := fault.Expiry(ctx)
 	if err == nil {
-		_, err = o.look(func() (_ bool, err error) {
+		_, err = e.look(func() (_ bool, err error) {
 			if _, err = b.needs(to)(); err != nil {
 				return false, err
 			}
 			body := src.Data
 			if len(body) > bodyBytes {
-				if h.dataTag, err = o.reserveTag(); err != nil {
+				if h.dataTag, err = e.reserveTag(); err != nil {
 					return false, err
 				}
 				body = nil
 			}
-			t, err = o.post(b.peers[to], h, body)
+			t, err = e.post(b.peers[to], h, body)
 			return true, err
 		})
 	}
 	if err != nil {
 		return b.report(ctx, op, err)
 	}
-	// An office takes its letters even after Close, so only this end matters here.
-	if err = o.finish(ctx, t, nil, b.needs(b.Rank())); err == nil {
+	// An endpoint takes its letters even after Close, so only this end matters here.
+	if err = e.finish(ctx, t, b.needs(b.Rank())); err == nil {
 		t.Free()
 		if h.dataTag != 0 {
 			err = b.sendData(ctx, src.Data, to, h.dataTag)
@@ -105,29 +105,27 @@ func (b *backend) Send(ctx context.Context, src tensor.Tensor, to, tag int) erro
 }
 
 func (b *backend) sendData(ctx context.Context, data []byte, to int, dataTag int64) error {
-	o := b.office
+	e := b.endpoint
 	hopeless := func() (bool, error) {
-		if o.dataTags[dataTag] {
+		if e.dataTags[dataTag] {
 			return false, nil
 		}
 		return b.needs(to)()
 	}
 	for piece := range slices.Chunk(data, window) {
-		t, err := libmpi.NewTransfer(len(piece), 0, 0)
+		err := e.transfer(ctx, len(piece), 0, hopeless, func(t *libmpi.Transfer) error {
+			copy(t.Send, piece)
+			return t.SendTo(e.comm, int(b.peers[to].process), int(dataTag))
+		}, func([]byte) {})
 		if err != nil {
 			return err
 		}
-		copy(t.Send, piece)
-		if err := o.finish(ctx, t, t.SendTo(o.comm, int(b.peers[to].process), int(dataTag)), hopeless); err != nil {
-			return err
-		}
-		t.Free()
 	}
-	return o.await(ctx, nil, func() (bool, error) {
-		if !o.dataTags[dataTag] {
+	return e.await(ctx, nil, func() (bool, error) {
+		if !e.dataTags[dataTag] {
 			return hopeless()
 		}
-		delete(o.dataTags, dataTag)
+		delete(e.dataTags, dataTag)
 		return true, nil
 	})
 }
@@ -138,10 +136,10 @@ func (b *backend) Recv(ctx context.Context, dst tensor.Tensor, from, tag int) (s
 	if f := b.enterMessage(dst, from, tag, true); f != nil {
 		return status, multihost.Error(op, f)
 	}
-	defer b.office.calls.Done()
+	defer b.endpoint.calls.Done()
 
 	var l letter
-	err = b.office.await(ctx, nil, func() (bool, error) {
+	err = b.endpoint.await(ctx, nil, func() (bool, error) {
 		i := slices.IndexFunc(b.letters, func(l letter) bool {
 			return (from == collective.AnySource || l.from == int64(from)) && (tag == collective.AnyTag || l.tag == int64(tag))
 		})
@@ -172,20 +170,15 @@ func (b *backend) Recv(ctx context.Context, dst tensor.Tensor, from, tag int) (s
 }
 
 func (b *backend) recvData(ctx context.Context, data []byte, from int, dataTag int64) error {
-	o := b.office
+	e := b.endpoint
 	for piece := range slices.Chunk(data, window) {
-		t, err := libmpi.NewTransfer(0, len(piece), 0)
-		if err != nil {
+		start := func(t *libmpi.Transfer) error { return t.RecvFrom(e.comm, int(b.peers[from].process), int(dataTag)) }
+		if err := e.transfer(ctx, 0, len(piece), b.needs(from), start, func(got []byte) { copy(piece, got) }); err != nil {
 			return err
 		}
-		if err := o.finish(ctx, t, t.RecvFrom(o.comm, int(b.peers[from].process), int(dataTag)), b.needs(from)); err != nil {
-			return err
-		}
-		copy(piece, t.Recv)
-		t.Free()
 	}
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.notify(b.peers[from], head{verb: taken, dataTag: dataTag}, nil)
-	return o.err
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.notify(b.peers[from], head{verb: taken, dataTag: dataTag}, nil)
+	return e.err
 }

@@ -3,6 +3,7 @@ package mpi
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/huddle/huddle/collective/tensor"
 	"github.com/huddle/huddle/internal/machine/buffer"
@@ -16,33 +17,26 @@ var window = libmpi.Window
 
 func (b *backend) Do(ctx context.Context, c tensor.Call) error {
 	defer region.HoldAll().Release()
-	body, claim := collectives[c.Kind], multihost.Of(c, b.Rank(), b.Size())
-	if body == nil && !claim.Culprit {
-		c.Invalid = fmt.Errorf("this version of module mpi does not know %v; upgrade it", c.Kind)
-		claim = multihost.Of(c, b.Rank(), b.Size())
-	}
-	return b.collective(ctx, claim, header{}, func(k *call) error { return body(k, c) })
-}
-
-// collectives holds what follows the opening, for each Kind that this module knows.
-var collectives = map[tensor.Kind]func(*call, tensor.Call) error{
-	tensor.Barrier:       func(*call, tensor.Call) error { return nil }, // The opening was one.
-	tensor.AllReduce:     (*call).reduce,
-	tensor.Reduce:        (*call).reduce,
-	tensor.ReduceScatter: (*call).reduceScatter,
-	tensor.AllToAll:      (*call).checkedAllToAll,
-	tensor.Broadcast:     func(k *call, c tensor.Call) error { return k.broadcast(c.Dst.Data, c.Root) },
-	tensor.AllGather: func(k *call, c tensor.Call) error {
-		return k.allGather(multihost.Parts(c.Dst, c.RecvCounts, k.Size()), c.Src.Data)
-	},
-	tensor.Gather: func(k *call, c tensor.Call) error {
-		dsts, srcs, widest := k.star(c.Dst, c.Src, c.RecvCounts, c.Root)
-		return k.allToAll(dsts, srcs, widest)
-	},
-	tensor.Scatter: func(k *call, c tensor.Call) error {
-		srcs, dsts, widest := k.star(c.Src, c.Dst, c.SendCounts, c.Root)
-		return k.allToAll(dsts, srcs, widest)
-	},
+	return b.collective(ctx, multihost.Of(c, b.Rank(), b.Size()), header{}, func(k *call) error {
+		switch c.Kind {
+		case tensor.AllReduce, tensor.Reduce:
+			return k.reduce(c)
+		case tensor.ReduceScatter:
+			return k.reduceScatter(c, c.Dst.Data, multihost.Parts(c.Src, c.RecvCounts, k.Size()))
+		case tensor.Broadcast:
+			return k.broadcast(c.Dst.Data, c.Root)
+		case tensor.AllGather:
+			return k.allGather(multihost.Parts(c.Dst, c.RecvCounts, k.Size()), c.Src.Data)
+		case tensor.Gather:
+			return k.allToAll(k.star(c.Dst, c.Src, c.RecvCounts, c.Root))
+		case tensor.Scatter:
+			srcs, dsts, widest := k.star(c.Src, c.Dst, c.SendCounts, c.Root)
+			return k.allToAll(dsts, srcs, widest)
+		case tensor.AllToAll:
+			return k.checkedAllToAll(c)
+		}
+		return nil // The opening was a barrier.
+	})
 }
 
 // step returns how many bytes of each rank's part fit in a round. It is a whole
@@ -84,49 +78,36 @@ func copyEach(dsts, srcs [][]byte) {
 }
 
 func (k *call) broadcast(buf []byte, root int) error {
-	for i := range multihost.Rounds(len(buf), window) {
-		piece := multihost.Piece(buf, i, window)
-		t, err := libmpi.NewTransfer(0, len(piece), 0)
+	for piece := range slices.Chunk(buf, window) {
+		var src []byte
+		dst := piece
+		if k.Rank() == root {
+			src, dst = piece, nil
+		}
+		err := k.transfer(0, len(piece), func(t *libmpi.Transfer) error {
+			copy(t.Recv, src)
+			return t.Broadcast(k.comm, root)
+		}, func(got []byte) { copy(dst, got) })
 		if err != nil {
 			return err
 		}
-		if k.Rank() == root {
-			copy(t.Recv, piece)
-		}
-		if err := k.wait(t, t.Broadcast(k.comm, root)); err != nil {
-			return err
-		}
-		if k.Rank() != root {
-			copy(piece, t.Recv)
-		}
-		t.Free()
 	}
 	return nil
 }
 
+// allGather sets parts[r] to rank r's src.
 func (k *call) allGather(parts [][]byte, src []byte) error {
 	for i := range multihost.Rounds(multihost.Widest(parts), k.step()) {
-		if err := k.gatherRound(k.pieces(parts, i), multihost.Piece(src, i, k.step())); err != nil {
+		dsts := k.pieces(parts, i)
+		lengths, total := measure(dsts)
+		err := k.transfer(0, total, func(t *libmpi.Transfer) error {
+			copy(cut(t.Recv, lengths)[k.Rank()], multihost.Piece(src, i, k.step()))
+			return t.AllGatherV(k.comm, lengths)
+		}, func(got []byte) { copyEach(dsts, cut(got, lengths)) })
+		if err != nil {
 			return err
 		}
 	}
-	return nil
-}
-
-// gatherRound sets dsts[r] to rank r's src.
-func (k *call) gatherRound(dsts [][]byte, src []byte) error {
-	lengths, total := measure(dsts)
-	t, err := libmpi.NewTransfer(0, total, k.Size())
-	if err != nil {
-		return err
-	}
-	staged := cut(t.Recv, lengths)
-	copy(staged[k.Rank()], src)
-	if err := k.wait(t, t.AllGatherV(k.comm, lengths)); err != nil {
-		return err
-	}
-	copyEach(dsts, staged)
-	t.Free()
 	return nil
 }
 
@@ -173,36 +154,29 @@ func (k *call) checkedAllToAll(c tensor.Call) error {
 // allToAll sends srcs[r] to rank r, and receives dsts[r] from it. No part on any
 // rank is longer than widest.
 func (k *call) allToAll(dsts, srcs [][]byte, widest int) error {
+	return k.exchange(dsts, srcs, widest, copyEach)
+}
+
+// exchange sends srcs[r] to rank r, in rounds. In each it calls use with a piece of every one
+// of dsts, and as many bytes from that rank. This rank's own piece is lent as it is.
+func (k *call) exchange(dsts, srcs [][]byte, widest int, use func(dsts, got [][]byte)) error {
+	me := k.Rank()
 	for i := range multihost.Rounds(widest, k.step()) {
-		pieces := k.pieces(dsts, i)
-		lengths, _ := measure(pieces)
-		if err := k.exchange(lengths, k.pieces(srcs, i), func(got [][]byte) { copyEach(pieces, got) }); err != nil {
+		to, from := k.pieces(dsts, i), k.pieces(srcs, i)
+		recvLengths, coming := measure(to)
+		sendLengths, going := measure(from)
+		recvLengths[me], sendLengths[me] = 0, 0
+		err := k.transfer(going-len(from[me]), coming-len(to[me]), func(t *libmpi.Transfer) error {
+			copyEach(cut(t.Send, sendLengths), from)
+			return t.AllToAllV(k.comm, recvLengths, sendLengths)
+		}, func(data []byte) {
+			got := cut(data, recvLengths)
+			got[me] = from[me]
+			use(to, got)
+		})
+		if err != nil {
 			return err
 		}
 	}
-	return nil
-}
-
-// exchange sends srcs[r] to rank r, receives lengths[r] bytes from it, and lends
-// what has come to use. This rank's own piece is lent as it is.
-func (k *call) exchange(lengths []int, srcs [][]byte, use func(got [][]byte)) error {
-	me, coming := k.Rank(), 0
-	sendLengths, going := measure(srcs)
-	going, sendLengths[me], lengths[me] = going-len(srcs[me]), 0, 0
-	for _, n := range lengths {
-		coming += n
-	}
-	t, err := libmpi.NewTransfer(going, coming, k.Size())
-	if err != nil {
-		return err
-	}
-	copyEach(cut(t.Send, sendLengths), srcs)
-	if err := k.wait(t, t.AllToAllV(k.comm, lengths, sendLengths)); err != nil {
-		return err
-	}
-	got := cut(t.Recv, lengths)
-	got[me] = srcs[me]
-	use(got)
-	t.Free()
 	return nil
 }

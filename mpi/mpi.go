@@ -24,7 +24,8 @@
 // breaks the group if its context ends first.
 //
 // Peers learn of an Abort, a Close or an expired context, but not of a death: when a
-// process dies, mpirun ends the job. All hosts must have the same byte order.
+// process dies, mpirun ends the job. Hosts that differ in byte order get a mismatch from
+// every collective.
 package mpi
 
 import (
@@ -47,10 +48,10 @@ import (
 // process is what Init leaves for Finalize.
 var process struct {
 	sync.Mutex
-	begun  bool
-	office *office
-	stop   chan bool // whether MPI can be finalized
-	result chan error
+	begun    bool
+	endpoint *endpoint
+	stop     chan bool // whether MPI can be finalized
+	result   chan error
 }
 
 // Init starts MPI with MPI_THREAD_MULTIPLE, and returns a backend for all the ranks
@@ -77,8 +78,8 @@ func Init() (tensor.Backend, error) {
 	if err := <-process.result; err != nil {
 		return nil, fmt.Errorf("mpi: init: %w", err)
 	}
-	process.office = world.office
-	process.office.timeout = cmp.Or(timeout, defaultTimeout)
+	process.endpoint = world.endpoint
+	process.endpoint.timeout = cmp.Or(timeout, defaultTimeout)
 	return world, nil
 }
 
@@ -89,12 +90,12 @@ func Init() (tensor.Backend, error) {
 func Finalize(ctx context.Context) error {
 	process.Lock()
 	defer process.Unlock()
-	o := process.office
-	if o == nil {
+	e := process.endpoint
+	if e == nil {
 		return errors.New("mpi: Finalize needs a successful Init, and can be called only once")
 	}
-	process.office = nil
-	err := o.close(ctx)
+	process.endpoint = nil
+	err := e.close(ctx)
 	process.stop <- err == nil
 	if err = errors.Join(err, <-process.result); err != nil {
 		return fmt.Errorf("mpi: finalize: %w", err)
@@ -114,14 +115,14 @@ func serve(world **backend) {
 		process.result <- err
 		return
 	}
-	o := (*world).office
+	e := (*world).endpoint
 	process.result <- nil
 	for ticks := time.Tick(idleInterval); ; {
 		select {
 		case <-ticks:
-			_, _ = o.look(nil) // The office keeps its error for the next call.
+			_, _ = e.look(nil) // The endpoint keeps its error for the next call.
 		case clean := <-process.stop:
-			if err = o.inbox.Cancel(); err == nil && clean && started {
+			if err = e.inbox.Cancel(); err == nil && clean && started {
 				err = libmpi.Finalize()
 			}
 			process.result <- err
@@ -131,18 +132,18 @@ func serve(world **backend) {
 }
 
 func openWorld() (*backend, error) {
-	o, err := openOffice()
+	e, err := openEndpoint()
 	if err != nil {
 		return nil, err
 	}
-	if err := checkLauncher(o.comm.Size); err != nil {
+	if err := checkLauncher(e.comm.Size); err != nil {
 		return nil, err
 	}
 	comm, err := libmpi.DupWorld()
 	if err != nil {
 		return nil, err
 	}
-	b := o.newBackend()
+	b := e.newBackend()
 	// The world is every process's first group, so all have the same id for it.
 	peers := make([]address, comm.Size)
 	for r := range peers {

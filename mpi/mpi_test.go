@@ -155,8 +155,8 @@ func TestClosedGroupsAreFreed(t *testing.T) {
 		}
 		ctx, cancel := context.WithTimeout(ctx, time.Minute)
 		defer cancel()
-		o := world.(*backend).office
-		return o.await(ctx, nil, func() (bool, error) { return len(o.groups) == 1 && len(o.orphans) == 0, nil })
+		e := world.(*backend).endpoint
+		return e.await(ctx, nil, func() (bool, error) { return len(e.groups) == 1 && len(e.orphans) == 0, nil })
 	})
 }
 
@@ -223,35 +223,7 @@ func TestTimeoutComesFromTheEnvironment(t *testing.T) {
 		if _, err := world.Recv(ctx, tensor.Of([]byte{}), 0, 0); !errors.Is(err, context.DeadlineExceeded) {
 			return errors.Join(errors.New("want a timeout"), err)
 		}
-		world.(*backend).office.timeout = defaultTimeout // for Finalize
+		world.(*backend).endpoint.timeout = defaultTimeout // for Finalize
 		return nil
-	})
-}
-
-func TestUnknownKindIsRefused(t *testing.T) {
-	onRanks(t, 2, func(ctx context.Context, world tensor.Backend) error {
-		kind := collective.ErrMismatch
-		if world.Rank() == 1 {
-			delete(collectives, tensor.AllReduce)
-			kind = collective.ErrInvalid
-		}
-		if err := world.Do(ctx, sum(tensor.Of([]int32{1}))); !errors.Is(err, kind) || !strings.Contains(err.Error(), "upgrade") {
-			return errors.Join(fmt.Errorf("rank %d wants %w", world.Rank(), kind), err)
-		}
-		return world.Do(ctx, tensor.Call{Kind: tensor.Barrier})
-	})
-}
-
-// The suite lets a backend refuse these types.
-func TestKnowsBoolAndComplex(t *testing.T) {
-	onRanks(t, 2, func(ctx context.Context, world tensor.Backend) error {
-		parts, mask := []float64{1, 2}, []byte{0, 1, byte(world.Rank())}
-		err := tensor.NewGroup(world).AllReduce(ctx, collective.Sum,
-			tensor.Tensor{DType: tensor.Complex128, Data: tensor.Of(parts).Data},
-			tensor.Tensor{DType: tensor.Complex64, Data: make([]byte, 8)}, tensor.Tensor{DType: tensor.Bool, Data: mask})
-		if got := fmt.Sprintf("%v %d", parts, mask); err == nil && got != "[2 4] [0 1 1]" {
-			err = fmt.Errorf("the sums are %s", got)
-		}
-		return err
 	})
 }

@@ -33,8 +33,8 @@ func (b *backend) collective(ctx context.Context, claim multihost.Claim, h heade
 	if f := b.enter(true); f != nil {
 		return multihost.Error(claim.Op, f)
 	}
-	o, k := b.office, &call{backend: b, ctx: ctx}
-	defer o.calls.Done()
+	e, k := b.endpoint, &call{backend: b, ctx: ctx}
+	defer e.calls.Done()
 	err := fault.Expiry(ctx)
 	if err == nil {
 		err = k.open(claim, h)
@@ -43,8 +43,8 @@ func (b *backend) collective(ctx context.Context, claim multihost.Claim, h heade
 		err = body(k)
 	}
 
-	o.mu.Lock()
-	defer o.mu.Unlock()
+	e.mu.Lock()
+	defer e.mu.Unlock()
 	b.busy = false
 	if err == nil || fault.Refused(err) {
 		b.finished++
@@ -70,23 +70,15 @@ func (k *call) open(claim multihost.Claim, mine header) error {
 
 // gatherEqual fills dst with every rank's src, in one transfer.
 func (k *call) gatherEqual(dst, src []byte) error {
-	t, err := libmpi.NewTransfer(len(src), len(dst), 0)
-	if err != nil {
-		return err
-	}
-	copy(t.Send, src)
-	if err := k.wait(t, t.AllGather(k.comm)); err != nil {
-		return err
-	}
-	copy(dst, t.Recv)
-	t.Free()
-	return nil
+	return k.transfer(len(src), len(dst), func(t *libmpi.Transfer) error {
+		copy(t.Send, src)
+		return t.AllGather(k.comm)
+	}, func(got []byte) { copy(dst, got) })
 }
 
-// wait waits for a transfer whose start returned err. After a failure, the transfer
-// is no longer the caller's.
-func (k *call) wait(t *libmpi.Transfer, err error) error {
-	return k.office.finish(k.ctx, t, err, k.doomed)
+// transfer is the endpoint's, for one round of this collective.
+func (k *call) transfer(send, recv int, start func(*libmpi.Transfer) error, use func(got []byte)) error {
+	return k.endpoint.transfer(k.ctx, send, recv, k.doomed, start, use)
 }
 
 // doomed is the condition that ends a wait for a collective that cannot finish. A

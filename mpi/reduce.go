@@ -29,19 +29,10 @@ func fold(c tensor.Call, dst []byte, srcs [][]byte) {
 	kernel.Reduce(t, kernel.Op(c.Op), []unsafe.Pointer{buffer.Pointer(dst)}, ptrs, len(dst)/t.Size())
 }
 
-// foldRound sets dst to the reduction of every rank's srcs[k.Rank()].
-func (k *call) foldRound(c tensor.Call, dst []byte, srcs [][]byte) error {
-	return k.exchange(slices.Repeat([]int{len(dst)}, k.Size()), srcs, func(got [][]byte) { fold(c, dst, got) })
-}
-
-func (k *call) reduceScatter(c tensor.Call) error {
-	parts := multihost.Parts(c.Src, c.RecvCounts, k.Size())
-	for i := range multihost.Rounds(multihost.Widest(parts), k.step()) {
-		if err := k.foldRound(c, multihost.Piece(c.Dst.Data, i, k.step()), k.pieces(parts, i)); err != nil {
-			return err
-		}
-	}
-	return nil
+// reduceScatter sets dst to the reduction of every rank's srcs[k.Rank()].
+func (k *call) reduceScatter(c tensor.Call, dst []byte, srcs [][]byte) error {
+	dsts := slices.Repeat([][]byte{dst}, k.Size())
+	return k.exchange(dsts, srcs, multihost.Widest(srcs), func(dsts, got [][]byte) { fold(c, dsts[0], got) })
 }
 
 // reduce does an AllReduce or a Reduce, as a reduce-scatter and a gather.
@@ -56,29 +47,26 @@ func (k *call) reduce(c tensor.Call) error {
 		return nil
 	}
 
-	srcs := multihost.Parts(c.Src, nil, size)
-	dsts, share := make([][]byte, size), []byte(nil)
-	wanted := c.Kind == tensor.AllReduce || me == c.Root
-	if wanted {
+	srcs, dsts := multihost.Parts(c.Src, nil, size), make([][]byte, size)
+	var spare []byte // for a piece of the result, on a rank without a Dst
+	if c.Kind == tensor.AllReduce || me == c.Root {
 		dsts = multihost.Parts(c.Dst, nil, size)
 	} else {
-		share = make([]byte, min(len(srcs[me]), k.step()))
+		spare = make([]byte, min(len(srcs[me]), k.step()))
 	}
 	for i := range multihost.Rounds(multihost.Widest(srcs), k.step()) {
 		from, to := k.pieces(srcs, i), k.pieces(dsts, i)
-		if wanted {
-			share = to[me]
+		share := to[me]
+		if spare != nil {
+			share = spare[:len(from[me])]
 		}
-		share = share[:len(from[me])]
-		err := k.foldRound(c, share, from)
-		switch {
-		case err != nil:
-		case c.Kind == tensor.AllReduce:
-			err = k.gatherRound(to, share)
-		default:
-			one := make([][]byte, size)
-			one[c.Root] = share
-			err = k.allToAll(to, one, k.step())
+		err := k.reduceScatter(c, share, from)
+		if err == nil && c.Kind == tensor.AllReduce {
+			err = k.allGather(to, share)
+		} else if err == nil {
+			toRoot := make([][]byte, size)
+			toRoot[c.Root] = share
+			err = k.allToAll(to, toRoot, k.step())
 		}
 		if err != nil {
 			return err

@@ -11,17 +11,17 @@ import (
 )
 
 func (b *backend) Split(ctx context.Context, color, key int) (tensor.Backend, error) {
-	o := b.office
+	e := b.endpoint
 	if f := b.enter(false); f != nil { // Keeps Finalize waiting for the letters below.
 		return nil, multihost.Error(multihost.Split.Op, f)
 	}
-	defer o.calls.Done()
-	child := o.newBackend()
+	defer e.calls.Done()
+	child := e.newBackend()
 	err := b.collective(ctx, multihost.Split, header{color: int64(color), key: int64(key), group: child.id}, func(k *call) error {
 		return k.split(child)
 	})
-	o.mu.Lock()
-	defer o.mu.Unlock()
+	e.mu.Lock()
+	defer e.mu.Unlock()
 	if err == nil && b.closed { // Finalize may have missed the child.
 		err = multihost.Error(multihost.Split.Op, fault.Closed())
 	}
@@ -30,12 +30,12 @@ func (b *backend) Split(ctx context.Context, color, key int) (tensor.Backend, er
 	}
 	if err != nil && !child.closed && child.peers != nil {
 		// The peers' Split may have succeeded.
-		rank := slices.Index(child.peers, address{process: int64(o.comm.Rank), group: child.id})
+		rank := slices.Index(child.peers, address{process: int64(e.comm.Rank), group: child.id})
 		for _, to := range child.peers {
-			o.notify(to, head{verb: lost, from: int64(rank)}, nil)
+			e.notify(to, head{verb: lost, from: int64(rank)}, nil)
 		}
 	}
-	delete(o.groups, child.id)
+	delete(e.groups, child.id)
 	return nil, err
 }
 
@@ -57,21 +57,21 @@ func (k *call) split(child *backend) error {
 
 	// MPI_Comm_split has no non-blocking form. All ranks are about to call it, but
 	// one may yet give up, so it runs where it can be left behind.
-	o := k.office
+	e := k.endpoint
 	var done bool
 	var failed error
-	o.mu.Lock()
-	o.splits++
+	e.mu.Lock()
+	e.splits++
 	child.peers = peers
-	o.mu.Unlock()
+	e.mu.Unlock()
 	go func() {
 		comm, err := k.comm.Split(first, slices.Index(members, k.Rank()))
-		o.mu.Lock()
-		defer o.mu.Unlock()
-		o.splits--
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		e.splits--
 		child.comm, failed, done = comm, err, true
 	}()
-	return o.await(k.ctx, nil, func() (bool, error) {
+	return e.await(k.ctx, nil, func() (bool, error) {
 		if done {
 			return true, failed
 		}

@@ -25,8 +25,8 @@ const (
 type condition func() (bool, error)
 
 // await polls until test or state, either of which may be nil, ends the wait. state
-// runs under the office's lock, once the letters have been read.
-func (o *office) await(ctx context.Context, test, state condition) error {
+// runs under the endpoint's lock, once the letters have been read.
+func (e *endpoint) await(ctx context.Context, test, state condition) error {
 	_, hasDeadline := ctx.Deadline()
 	var watch stopwatch.Stopwatch // Naps are so short that it sees any stop by itself.
 	for watch.Restart(); ; {
@@ -35,13 +35,13 @@ func (o *office) await(ctx context.Context, test, state condition) error {
 				return err
 			}
 		}
-		if done, err := o.look(state); done || err != nil {
+		if done, err := e.look(state); done || err != nil {
 			return err
 		}
 		switch waited := watch.Ran(); {
 		case ctx.Err() != nil:
 			return ctx.Err()
-		case o.timeout > 0 && waited > o.timeout && !hasDeadline:
+		case e.timeout > 0 && waited > e.timeout && !hasDeadline:
 			return context.DeadlineExceeded
 		case waited < yieldFor:
 			runtime.Gosched()
@@ -52,30 +52,43 @@ func (o *office) await(ctx context.Context, test, state condition) error {
 	}
 }
 
-func (o *office) look(state condition) (bool, error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.poll(); o.err != nil || state == nil {
-		return false, o.err
+func (e *endpoint) look(state condition) (bool, error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.poll(); e.err != nil || state == nil {
+		return false, e.err
 	}
 	return state()
 }
 
-// finish waits for a transfer whose start returned err. After a failure, the
-// transfer belongs to the office.
-func (o *office) finish(ctx context.Context, t *libmpi.Transfer, err error, state condition) error {
-	if err != nil {
-		return err // What MPI has done with the memory is undefined, so it is never freed.
+// transfer makes one MPI call on staging memory of those lengths, which start fills and hands to
+// MPI. If the call ends before ctx or state does, use is lent what has come.
+func (e *endpoint) transfer(ctx context.Context, send, recv int, state condition, start func(*libmpi.Transfer) error, use func(got []byte)) error {
+	t, err := libmpi.NewTransfer(send, recv, e.comm.Size)
+	if err == nil {
+		err = start(t) // If it fails, what MPI has done with the memory is undefined, so that is never freed.
 	}
+	if err == nil {
+		err = e.finish(ctx, t, state)
+	}
+	if err == nil {
+		use(t.Recv)
+		t.Free()
+	}
+	return err
+}
+
+// finish waits for a transfer that has started. After a failure, the transfer belongs to the endpoint.
+func (e *endpoint) finish(ctx context.Context, t *libmpi.Transfer, state condition) error {
 	var failed error
-	err = o.await(ctx, func() (done bool, _ error) {
+	err := e.await(ctx, func() (done bool, _ error) {
 		done, failed = t.Test()
 		return done, failed
 	}, state)
 	if err != nil && failed == nil {
-		o.mu.Lock()
-		defer o.mu.Unlock()
-		o.orphans = append(o.orphans, t)
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		e.orphans = append(e.orphans, t)
 	}
 	return err
 }

@@ -56,9 +56,9 @@ type letter struct {
 // An address is where a member of a group gets its letters.
 type address struct{ process, group int64 }
 
-// An office is this process's end of the letters. It also keeps the transfers that
+// An endpoint is this process's end of the letters. It also keeps the transfers that
 // nobody waits for until MPI is done with them.
-type office struct {
+type endpoint struct {
 	comm  *libmpi.Comm
 	calls sync.WaitGroup // of backend methods
 	// timeout is the longest wait without progress, if the context has no deadline.
@@ -75,10 +75,10 @@ type office struct {
 	dataTags map[int64]bool // in use, and whether the data has been taken
 	lastTag  int64
 	splits   int   // threads inside MPI_Comm_split
-	err      error // an MPI call of the office's own has failed
+	err      error // an MPI call of the endpoint's own has failed
 }
 
-func openOffice() (*office, error) {
+func openEndpoint() (*endpoint, error) {
 	comm, err := libmpi.DupWorld()
 	if err != nil {
 		return nil, err
@@ -87,12 +87,12 @@ func openOffice() (*office, error) {
 	if err != nil {
 		return nil, err
 	}
-	o := &office{comm: comm, inbox: inbox, groups: map[int64]*backend{}, sent: make([]int64, comm.Size), dataTags: map[int64]bool{}}
-	return o, inbox.RecvFrom(comm, libmpi.AnySource, letterTag)
+	e := &endpoint{comm: comm, inbox: inbox, groups: map[int64]*backend{}, sent: make([]int64, comm.Size), dataTags: map[int64]bool{}}
+	return e, inbox.RecvFrom(comm, libmpi.AnySource, letterTag)
 }
 
-// post starts sending a letter. The caller holds o.mu.
-func (o *office) post(to address, h head, body []byte) (*libmpi.Transfer, error) {
+// post starts sending a letter. The caller holds e.mu.
+func (e *endpoint) post(to address, h head, body []byte) (*libmpi.Transfer, error) {
 	h.group, h.body = to.group, int64(len(body))
 	t, err := libmpi.NewTransfer(headBytes+len(body), 0, 0)
 	if err != nil {
@@ -100,61 +100,61 @@ func (o *office) post(to address, h head, body []byte) (*libmpi.Transfer, error)
 	}
 	buffer.As[head](t.Send)[0] = h
 	copy(t.Send[headBytes:], body)
-	if err := t.SendTo(o.comm, int(to.process), letterTag); err != nil {
+	if err := t.SendTo(e.comm, int(to.process), letterTag); err != nil {
 		return nil, err
 	}
-	o.sent[to.process]++
+	e.sent[to.process]++
 	return t, nil
 }
 
 // notify is post for a letter that nobody waits for.
-func (o *office) notify(to address, h head, body []byte) {
-	t, err := o.post(to, h, body)
-	if o.note(err) {
-		o.orphans = append(o.orphans, t)
+func (e *endpoint) notify(to address, h head, body []byte) {
+	t, err := e.post(to, h, body)
+	if e.note(err) {
+		e.orphans = append(e.orphans, t)
 	}
 }
 
 // note keeps the first error, which every later call reports, and says whether err is nil.
-func (o *office) note(err error) bool {
-	if o.err == nil {
-		o.err = err
+func (e *endpoint) note(err error) bool {
+	if e.err == nil {
+		e.err = err
 	}
 	return err == nil
 }
 
 // poll delivers the letters that have come, and frees what MPI has finished with.
-// The caller holds o.mu.
-func (o *office) poll() {
-	o.orphans = slices.DeleteFunc(o.orphans, func(t *libmpi.Transfer) bool {
+// The caller holds e.mu.
+func (e *endpoint) poll() {
+	e.orphans = slices.DeleteFunc(e.orphans, func(t *libmpi.Transfer) bool {
 		done, err := t.Test()
 		if done {
 			t.Free()
 		}
-		return !o.note(err) || done
+		return !e.note(err) || done
 	})
-	for o.err == nil {
-		done, err := o.inbox.Test()
-		if !o.note(err) || !done {
+	for e.err == nil {
+		done, err := e.inbox.Test()
+		if !e.note(err) || !done {
 			return
 		}
-		o.received++
-		h := buffer.As[head](o.inbox.Recv)[0]
-		if b := o.groups[h.group]; b != nil {
-			b.deliver(letter{h, slices.Clone(o.inbox.Recv[headBytes:][:h.body])})
+		e.received++
+		h := buffer.As[head](e.inbox.Recv)[0]
+		if b := e.groups[h.group]; b != nil {
+			b.deliver(letter{h, slices.Clone(e.inbox.Recv[headBytes:][:h.body])})
 		}
-		o.note(o.inbox.RecvFrom(o.comm, libmpi.AnySource, letterTag))
+		e.note(e.inbox.RecvFrom(e.comm, libmpi.AnySource, letterTag))
 	}
 }
 
 // reserveTag returns a tag that no unfinished Send of this process uses. The
-// caller holds o.mu.
-func (o *office) reserveTag() (int64, error) {
+// caller holds e.mu.
+func (e *endpoint) reserveTag() (int64, error) {
 	for range libmpi.MaxTag {
-		o.lastTag = o.lastTag%libmpi.MaxTag + 1
-		if _, used := o.dataTags[o.lastTag]; !used {
-			o.dataTags[o.lastTag] = false
-			return o.lastTag, nil
+		e.lastTag = e.lastTag%libmpi.MaxTag + 1
+		if _, used := e.dataTags[e.lastTag]; !used {
+			e.dataTags[e.lastTag] = false
+			return e.lastTag, nil
 		}
 	}
 	return 0, fmt.Errorf("%d large sends are already unfinished", libmpi.MaxTag)
@@ -162,60 +162,56 @@ func (o *office) reserveTag() (int64, error) {
 
 // close closes every backend, and waits until all processes have done the same and
 // all letters have been read, as MPI_Finalize requires.
-func (o *office) close(ctx context.Context) error {
-	o.mu.Lock()
-	for _, b := range o.groups {
+func (e *endpoint) close(ctx context.Context) error {
+	e.mu.Lock()
+	for _, b := range e.groups {
 		if b.comm != nil { // Otherwise it is still being made, by a Split that now fails.
 			b.leave()
 		}
 	}
-	o.mu.Unlock()
-	o.calls.Wait()
+	e.mu.Unlock()
+	e.calls.Wait()
 
-	due, err := o.lettersDue(ctx)
+	due, err := e.lettersDue(ctx)
 	if err != nil {
 		return err
 	}
 	var watch stopwatch.Stopwatch
 	watch.Restart()
-	err = o.await(ctx, nil, func() (bool, error) {
-		if o.splits > 0 && watch.Ran() > splitGrace {
+	err = e.await(ctx, nil, func() (bool, error) {
+		if e.splits > 0 && watch.Ran() > splitGrace {
 			return false, errors.New("a Split that failed is still inside MPI; exit without finalizing")
 		}
-		return o.received == due && o.splits == 0, nil
+		return e.received == due && e.splits == 0, nil
 	})
 	if err == nil {
-		_, err = o.lettersDue(ctx) // as a barrier
+		_, err = e.lettersDue(ctx) // as a barrier
 	}
 	return err
 }
 
 // lettersDue is a collective of all processes, once they have stopped writing. It
 // returns how many letters they have sent to this one.
-func (o *office) lettersDue(ctx context.Context) (due int64, err error) {
-	t, err := libmpi.NewTransfer(8*o.comm.Size, 8*o.comm.Size, o.comm.Size)
-	if err != nil {
-		return 0, err
-	}
-	copy(t.Send, buffer.Bytes(o.sent))
-	lengths := slices.Repeat([]int{8}, o.comm.Size)
-	if err := o.finish(ctx, t, t.AllToAllV(o.comm, lengths, lengths), nil); err != nil {
-		return 0, err
-	}
-	defer t.Free()
-	for _, n := range buffer.As[int64](t.Recv) {
-		due += n
-	}
-	return due, nil
+func (e *endpoint) lettersDue(ctx context.Context) (due int64, err error) {
+	n, lengths := 8*e.comm.Size, slices.Repeat([]int{8}, e.comm.Size)
+	err = e.transfer(ctx, n, n, nil, func(t *libmpi.Transfer) error {
+		copy(t.Send, buffer.Bytes(e.sent))
+		return t.AllToAllV(e.comm, lengths, lengths)
+	}, func(got []byte) {
+		for _, sent := range buffer.As[int64](got) {
+			due += sent
+		}
+	})
+	return due, err
 }
 
-// deliver acts on a letter to b. The caller holds the office's lock.
+// deliver acts on a letter to b. The caller holds the endpoint's lock.
 func (b *backend) deliver(l letter) {
 	switch from := int(l.from); l.verb {
 	case message:
 		b.letters = append(b.letters, l)
 	case taken:
-		b.office.dataTags[l.dataTag] = true
+		b.endpoint.dataTags[l.dataTag] = true
 	case aborted:
 		b.setBroken(fault.Aborted(from, string(l.data)), l.count)
 	case lost:
