@@ -153,7 +153,7 @@ func (b *backend) lateness(ctx context.Context, l *link, err, expired error, abs
 	switch {
 	case slices.Contains(absent, b.rank):
 		return fault.Cancelled(ctx, expired, []int{b.rank}, "this rank gave up")
-	case absent != nil && !afar && l != b.lane:
+	case absent != nil && !afar && l != b.rail:
 		return fault.Cancelled(ctx, expired, absent, fault.Have(absent)+" not arrived")
 	case l.members == nil:
 		return fault.Cancelled(ctx, expired, nil, "not all ranks have arrived")

@@ -28,7 +28,7 @@ func blames(err, kind error, ranks []int, phrase string) error {
 	return nil
 }
 
-// In "abab", rank 3 is rank 1 both of its host and of its lane, so a local number
+// In "abab", rank 3 is rank 1 both of its host and of its rail, so a local number
 // would show.
 
 func TestMismatchNamesGlobalRanks(t *testing.T) {
@@ -113,10 +113,10 @@ func TestBlameDoesNotRestOnText(t *testing.T) {
 }
 
 func TestFailureInOneTierReleasesTheOther(t *testing.T) {
-	setLaneBytes(t, 64)
+	setRailBytes(t, 64)
 	fire := errors.New("the cable is on fire")
 	for name, pick := range map[string]func(*backend) *link{
-		"network": func(b *backend) *link { return b.lane },
+		"network": func(b *backend) *link { return b.rail },
 		"local":   func(b *backend) *link { return b.local },
 	} {
 		t.Run(name, func(t *testing.T) {

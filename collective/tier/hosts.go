@@ -19,18 +19,18 @@ import (
 
 // hosts is the layout of the group, the same on every rank.
 //
-// Lane i is the ith rank of every host. There are as many lanes as the smallest host
+// Rail i is the ith rank of every host. There are as many rails as the smallest host
 // has ranks, and each carries its own share of the data across the network.
 type hosts struct {
 	members [][]int // by host, ascending
 	host    []int   // by rank
 	place   []int   // by rank: its number within its host
-	lanes   int
+	rails   int
 }
 
 // layOut takes each rank's first neighbour, which may be itself.
 func layOut(firsts []int32) hosts {
-	h := hosts{host: make([]int, len(firsts)), place: make([]int, len(firsts)), lanes: len(firsts)}
+	h := hosts{host: make([]int, len(firsts)), place: make([]int, len(firsts)), rails: len(firsts)}
 	for r, first := range firsts {
 		if int(first) < r && firsts[first] == first {
 			h.host[r] = h.host[first]
@@ -41,7 +41,7 @@ func layOut(firsts []int32) hosts {
 		h.place[r], *ranks = len(*ranks), append(*ranks, r)
 	}
 	for _, ranks := range h.members {
-		h.lanes = min(h.lanes, len(ranks))
+		h.rails = min(h.rails, len(ranks))
 	}
 	return h
 }
@@ -49,7 +49,7 @@ func layOut(firsts []int32) hosts {
 // A card introduces a rank to the others.
 type card struct {
 	host  [16]byte // a hash of the host name and the user
-	token [16]byte // random: names the rank's beacon, and the job if it is a host's first
+	token [16]byte // random: names the rank's socket for probes, and the job if it is a host's first
 }
 
 func (c *card) name() string { return hex.EncodeToString(c.token[:]) }
@@ -78,38 +78,35 @@ func (b *backend) connect(ctx context.Context) error {
 	}
 	b.local = b.attach(tensor.Shared(c), neighbours)
 
-	if place >= b.lanes {
+	if place >= b.rails {
 		place = -1
 	}
-	lane, err := b.net.Split(ctx, place, b.host[b.rank])
+	rail, err := b.net.Split(ctx, place, b.host[b.rank])
 	if err != nil {
 		return b.fail(ctx, b.net, err)
 	}
-	if lane != nil {
+	if rail != nil {
 		members := make([]int, len(b.members))
 		for h, ranks := range b.members {
 			members[h] = ranks[place]
 		}
-		b.lane = b.attach(lane, members)
+		b.rail = b.attach(rail, members)
 	}
 	return nil
 }
 
-// survey sets b.hosts. Every rank lights a beacon and then looks for the first that
-// it can see. A beacon that is out of reach refuses at once, whereas a Join with
-// its owner would wait.
+// survey sets b.hosts. Every rank listens for probes, and then looks for the first that
+// answers its own. One that is out of reach refuses at once, whereas a Join would wait.
 func (b *backend) survey(ctx context.Context) ([]card, error) {
 	var mine card
 	hash := sha256.Sum256(fmt.Appendf(nil, "%d %s", os.Geteuid(), b.name))
 	copy(mine.host[:], hash[:])
 	rand.Read(mine.token[:])
-	if job.Processes {
-		stop, err := lightBeacon(mine.name())
-		if err != nil {
-			return nil, b.giveUp(ctx, "opening a socket for the ranks of this host", err)
-		}
-		defer stop()
+	stop, err := listenForProbes(mine.name())
+	if err != nil {
+		return nil, b.giveUp(ctx, "opening a socket for the ranks of this host", err)
 	}
+	defer stop()
 	cards := make([]card, b.size)
 	if err := allGather(ctx, b, cards, mine); err != nil {
 		return nil, err
@@ -120,7 +117,7 @@ func (b *backend) survey(ctx context.Context) ([]card, error) {
 		if cards[r].host != mine.host {
 			continue
 		}
-		if seen, err := seesBeacon(ctx, cards[r].name()); err != nil {
+		if seen, err := probe(cards[r].name()); err != nil {
 			return nil, b.giveUp(ctx, "looking for the ranks of this host", err)
 		} else if seen {
 			first = r

@@ -64,7 +64,7 @@ func (b *backend) open(ctx context.Context, claim multihost.Claim) (agreed bool,
 	}
 	verdict := []byte{0}
 	if b.local.Rank() == 0 {
-		if err = b.try(ctx, b.lane, barrier); err == nil {
+		if err = b.try(ctx, b.rail, barrier); err == nil {
 			verdict[0] = 1
 		} else if !fault.Refused(err) {
 			return false, err

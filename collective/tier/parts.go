@@ -8,8 +8,8 @@ import (
 )
 
 // These collectives work on a tensor that has a part for each rank. A chunk holds
-// one piece of every part. A rank's pieces are carried by its own lane or, if it has
-// none, by a neighbour's, so a chunk is packed by lane, then by host, then by rank.
+// one piece of every part. A rank's pieces are carried by its own rail or, if it has
+// none, by a neighbour's, so a chunk is packed by rail, then by host, then by rank.
 // That makes every step an ordinary collective, however the ranks are numbered.
 
 // A packing is the layout of one chunk, in elements.
@@ -17,12 +17,12 @@ type packing struct {
 	starts []int // of each rank's piece
 	total  int
 
-	laneCounts []int // by rank of this host: all that its lane carries
-	hostCounts []int // by host: what this rank's lane carries for it
+	railCounts []int // by rank of this host: all that its rail carries
+	hostCounts []int // by host: what this rank's rail carries for it
 	carried    []int // by rank of this host: what this rank carries for it
 	own        []int // by rank of this host: what it carries for this rank
 
-	laneStart, laneEnd int // of all that this rank's lane carries
+	railStart, railEnd int // of all that this rank's rail carries
 	hostStart, hostEnd int // of what it carries for this host
 }
 
@@ -30,31 +30,31 @@ func (b *backend) pack(parts [][]byte, i, step int, d tensor.DType) *packing {
 	neighbours, myHost, me := b.local.Size(), b.host[b.rank], b.local.Rank()
 	p := &packing{
 		starts: make([]int, b.size), hostCounts: make([]int, len(b.members)),
-		laneCounts: make([]int, neighbours), carried: make([]int, neighbours), own: make([]int, neighbours),
+		railCounts: make([]int, neighbours), carried: make([]int, neighbours), own: make([]int, neighbours),
 	}
-	for lane := range b.lanes {
-		laneStart := p.total
+	for rail := range b.rails {
+		railStart := p.total
 		for h, ranks := range b.members {
 			hostStart := p.total
-			for place := lane; place < len(ranks); place += b.lanes {
+			for place := rail; place < len(ranks); place += b.rails {
 				n := len(multihost.Piece(parts[ranks[place]], i, step)) / d.Size()
 				p.starts[ranks[place]] = p.total
 				p.total += n
-				if h == myHost && lane == me {
+				if h == myHost && rail == me {
 					p.carried[place] = n
 				}
 				if ranks[place] == b.rank {
-					p.own[lane] = n
+					p.own[rail] = n
 				}
 			}
-			if lane == me {
+			if rail == me {
 				if p.hostCounts[h] = p.total - hostStart; h == myHost {
 					p.hostStart, p.hostEnd = hostStart, p.total
 				}
 			}
 		}
-		if p.laneCounts[lane] = p.total - laneStart; lane == me {
-			p.laneStart, p.laneEnd = laneStart, p.total
+		if p.railCounts[rail] = p.total - railStart; rail == me {
+			p.railStart, p.railEnd = railStart, p.total
 		}
 	}
 	return p
@@ -70,8 +70,8 @@ func span(d tensor.DType, data []byte, lo, hi int) tensor.Tensor {
 	return view(d, data[lo*d.Size():hi*d.Size()])
 }
 
-// allGather hands each piece to its lane, gathers each lane's pieces from all hosts,
-// and gathers the lanes within each host.
+// allGather hands each piece to its rail, gathers each rail's pieces from all hosts,
+// and gathers the rails within each host.
 func (b *backend) allGather(ctx context.Context, c tensor.Call) error {
 	d := c.Dst.DType
 	parts, step := multihost.Parts(c.Dst, c.RecvCounts, b.size), b.pieceBytes(d, d)
@@ -84,15 +84,15 @@ func (b *backend) allGather(ctx context.Context, c tensor.Call) error {
 		})
 	}, func(_ int, s *scratch) error {
 		p := s.packing
-		return b.do(ctx, b.lane, tensor.Call{
+		return b.do(ctx, b.rail, tensor.Call{
 			Kind: tensor.AllGather, RecvCounts: p.hostCounts,
-			Dst: span(d, s.whole, p.laneStart, p.laneEnd), Src: span(d, s.whole, p.hostStart, p.hostEnd),
+			Dst: span(d, s.whole, p.railStart, p.railEnd), Src: span(d, s.whole, p.hostStart, p.hostEnd),
 		})
 	}, func(i int, s *scratch) error {
 		p := s.packing
 		err := b.do(ctx, b.local, tensor.Call{
-			Kind: tensor.AllGather, RecvCounts: p.laneCounts,
-			Dst: view(d, s.whole), Src: span(d, s.whole, p.laneStart, p.laneEnd),
+			Kind: tensor.AllGather, RecvCounts: p.railCounts,
+			Dst: view(d, s.whole), Src: span(d, s.whole, p.railStart, p.railEnd),
 		})
 		if err != nil {
 			return err
@@ -116,14 +116,14 @@ func (b *backend) reduceScatter(ctx context.Context, c tensor.Call) error {
 			a.widen(whole[p.starts[r]*a.wide.Size():], multihost.Piece(part, i, step))
 		}
 		return b.do(ctx, b.local, tensor.Call{
-			Kind: tensor.ReduceScatter, Op: a.op, RecvCounts: p.laneCounts,
-			Dst: span(a.wide, whole, p.laneStart, p.laneEnd), Src: view(a.wide, whole),
+			Kind: tensor.ReduceScatter, Op: a.op, RecvCounts: p.railCounts,
+			Dst: span(a.wide, whole, p.railStart, p.railEnd), Src: view(a.wide, whole),
 		})
 	}, func(_ int, s *scratch) error {
 		p := s.packing
-		return b.do(ctx, b.lane, tensor.Call{
+		return b.do(ctx, b.rail, tensor.Call{
 			Kind: tensor.ReduceScatter, Op: a.op, RecvCounts: p.hostCounts,
-			Dst: span(a.wide, s.whole, p.hostStart, p.hostEnd), Src: span(a.wide, s.whole, p.laneStart, p.laneEnd),
+			Dst: span(a.wide, s.whole, p.hostStart, p.hostEnd), Src: span(a.wide, s.whole, p.railStart, p.railEnd),
 		})
 	}, func(i int, s *scratch) error {
 		p := s.packing

@@ -7,16 +7,16 @@ import (
 	"github.com/huddle/huddle/internal/machine/kernel"
 )
 
-// laneBytes is what one lane carries in one chunk. Tests lower it.
-var laneBytes = 1 << 20
+// railBytes is what one rail carries in one chunk. Tests lower it.
+var railBytes = 1 << 20
 
 // chunk returns the number of elements in a chunk.
-func (b *backend) chunk(d tensor.DType) int { return min(b.lanes, 8) * laneBytes / d.Size() }
+func (b *backend) chunk(d tensor.DType) int { return min(b.rails, 8) * railBytes / d.Size() }
 
 // A stage does one third of the work on chunk i.
 type stage func(i int, s *scratch) error
 
-// pipeline takes n chunks up to the lanes, across the network and down to the ranks.
+// pipeline takes n chunks up to the rails, across the network and down to the ranks.
 // While one chunk crosses, the previous one goes down and the next comes up. A stage
 // that fails has broken the backend, which ends any other that is waiting.
 func (b *backend) pipeline(n int, up, across, down stage) error {
@@ -26,7 +26,7 @@ func (b *backend) pipeline(n int, up, across, down stage) error {
 		}
 		return f(i, &b.scratch[i%2])
 	}
-	if b.lane == nil {
+	if b.rail == nil {
 		across = func(int, *scratch) error { return nil }
 	}
 	err := run(up, 0)
@@ -52,7 +52,7 @@ func (b *backend) pipeline(n int, up, across, down stage) error {
 // scratch is the memory of one chunk on its way through the pipeline.
 type scratch struct {
 	whole  room // the chunk, when it must be packed or widened
-	share  room // this lane's share of a reduction
+	share  room // this rail's share of a reduction
 	result room // that share, rounded to a 16-bit type
 
 	packing *packing // of whole
@@ -72,13 +72,13 @@ func (r *room) take(n int) []byte {
 
 func view(d tensor.DType, data []byte) tensor.Tensor { return tensor.Tensor{DType: d, Data: data} }
 
-// shares divides a chunk among the lanes. It returns the counts for this host's
+// shares divides a chunk among the rails. It returns the counts for this host's
 // ranks, and this rank's share.
 func (b *backend) shares(chunk tensor.Tensor) (counts []int, mine []byte) {
 	counts = make([]int, b.local.Size())
-	for lane := range b.lanes {
-		lo, hi := collective.Shard(chunk.Len(), lane, b.lanes)
-		if counts[lane] = hi - lo; lane == b.local.Rank() {
+	for rail := range b.rails {
+		lo, hi := collective.Shard(chunk.Len(), rail, b.rails)
+		if counts[rail] = hi - lo; rail == b.local.Rank() {
 			mine = chunk.Data[lo*chunk.DType.Size() : hi*chunk.DType.Size()]
 		}
 	}

@@ -2,18 +2,18 @@
 // together in shared memory, and any [tensor.Backend], such as MPI, carries what
 // must cross the network.
 //
-// The first rank of every host forms a lane, the second ranks another, and so on. There
-// are as many lanes as the smallest host has ranks, and each carries its share of the data:
+// The first rank of every host forms a rail, the second ranks another, and so on. There
+// are as many rails as the smallest host has ranks, and each carries its share of the data:
 //
-//	                within each host      on each lane     within each host again
+//	                within each host      on each rail     within each host again
 //	allreduce       reduce-scatter        allreduce        all-gather
 //	reduce          reduce-scatter        reduce           gather, on the root's
 //	reduce-scatter  reduce-scatter        reduce-scatter   parts go to their owners
 //	broadcast       broadcast, on root's  broadcast        all-gather, on the others
-//	all-gather      parts go to lanes     all-gather       all-gather
+//	all-gather      parts go to rails     all-gather       all-gather
 //	barrier         barrier               barrier, on one  release
 //
-// Data moves in chunks of 1 MiB a lane, and 8 MiB at most, so that one chunk is on the
+// Data moves in chunks of 1 MiB a rail, and 8 MiB at most, so that one chunk is on the
 // network while its neighbours are in shared memory. Every collective opens with the
 // barrier, which compares the ranks' calls. The other collectives, and messages, go
 // straight to the network.
@@ -38,7 +38,7 @@
 //
 // The package leans on these rules of [tensor.Backend]:
 //
-//   - Groups from Split are independent. They make the lanes, and one more group that only
+//   - Groups from Split are independent. They make the rails, and one more group that only
 //     spreads failures.
 //   - Different labels are a mismatch even on a barrier, and Call.Invalid fails a call
 //     everywhere. That compares calls across hosts.
@@ -108,7 +108,7 @@ type backend struct {
 
 	net   *link
 	local *link // this host
-	lane  *link // one rank of each host; nil on a rank that has no lane
+	rail  *link // one rank of each host; nil on a rank that has no rail
 
 	scratch [2]scratch
 

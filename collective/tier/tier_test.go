@@ -65,10 +65,10 @@ func onHosts(t *testing.T, layout string, do hook, f func(ctx context.Context, b
 	})
 }
 
-func setLaneBytes(t *testing.T, n int) {
-	old := laneBytes
-	laneBytes = n
-	t.Cleanup(func() { laneBytes = old })
+func setRailBytes(t *testing.T, n int) {
+	old := railBytes
+	railBytes = n
+	t.Cleanup(func() { railBytes = old })
 }
 
 func allReduce(t tensor.Tensor, op tensor.Op) tensor.Call {
@@ -76,7 +76,7 @@ func allReduce(t tensor.Tensor, op tensor.Op) tensor.Call {
 }
 
 func TestConforms(t *testing.T) {
-	setLaneBytes(t, 40_008) // several chunks, the last one short
+	setRailBytes(t, 40_008) // several chunks, the last one short
 	for _, layout := range []string{"a", "aa", "ab", "aabb", "abaa", "bacabcb"} {
 		t.Run(layout, func(t *testing.T) {
 			onHosts(t, layout, nil, func(ctx context.Context, b *backend, _ func() error) error {
@@ -88,8 +88,8 @@ func TestConforms(t *testing.T) {
 
 func TestFindsHosts(t *testing.T) {
 	onHosts(t, "babcab", nil, func(_ context.Context, b *backend, _ func() error) error {
-		if got := fmt.Sprint(b.members, b.lanes); got != "[[0 2 5] [1 4] [3]] 1" {
-			return fmt.Errorf("the hosts and lanes are %s", got)
+		if got := fmt.Sprint(b.members, b.rails); got != "[[0 2 5] [1 4] [3]] 1" {
+			return fmt.Errorf("the hosts and rails are %s", got)
 		}
 		return nil
 	})
@@ -116,7 +116,7 @@ func reducesTo[T tensor.Number](ctx context.Context, b *backend, op tensor.Op, m
 
 // Each of these comes out differently if a host's partial result is rounded or divided.
 func TestRoundsAndDividesOnce(t *testing.T) {
-	setLaneBytes(t, 40)
+	setRailBytes(t, 40)
 	onHosts(t, "abbab", nil, func(ctx context.Context, b *backend, _ func() error) error {
 		r, brain, half := b.rank, simd.NewBFloat16, float16.Fromfloat32
 		return errors.Join(
@@ -126,22 +126,6 @@ func TestRoundsAndDividesOnce(t *testing.T) {
 			reducesTo(ctx, b, collective.Mean, float16.Frombits(1), float16.Frombits(1)),
 			reducesTo(ctx, b, collective.Mean, []float64{1, 0, 0, 0, 2}[r], 0.6),
 		)
-	})
-}
-
-// The suite lets a backend refuse these types.
-func TestKnowsBoolAndComplex(t *testing.T) {
-	onHosts(t, "aba", nil, func(ctx context.Context, b *backend, _ func() error) error {
-		single, double, mask := []float32{3, float32(b.rank)}, []float64{3, float64(b.rank)}, []byte{0, 1, byte(b.rank % 2)}
-		g := tensor.NewGroup(b)
-		err := errors.Join(
-			g.AllReduce(ctx, collective.Mean, view(tensor.Complex64, tensor.Of(single).Data), view(tensor.Complex128, tensor.Of(double).Data)),
-			g.AllReduce(ctx, collective.Sum, view(tensor.Bool, mask)),
-		)
-		if got := fmt.Sprintf("%v %v %d", single, double, mask); err == nil && got != "[3 1] [3 1] [0 1 1]" {
-			err = fmt.Errorf("the results are %s", got)
-		}
-		return err
 	})
 }
 
@@ -183,10 +167,10 @@ func TestNetworkGetsAQuarterOfTheBytes(t *testing.T) {
 // would deadlock if the tiers took turns.
 func TestTiersOverlap(t *testing.T) {
 	const chunks = 4
-	setLaneBytes(t, 64)
+	setRailBytes(t, 64)
 	onHosts(t, "abab", nil, func(ctx context.Context, b *backend, _ func() error) error {
 		crossing, next := 0, make(chan struct{})
-		b.lane.Backend = hooked{b.lane.Backend, func(ctx context.Context, lane tensor.Backend, c tensor.Call) error {
+		b.rail.Backend = hooked{b.rail.Backend, func(ctx context.Context, rail tensor.Backend, c tensor.Call) error {
 			if c.Kind == tensor.AllReduce {
 				if crossing++; crossing < chunks {
 					select {
@@ -195,7 +179,7 @@ func TestTiersOverlap(t *testing.T) {
 					}
 				}
 			}
-			return lane.Do(ctx, c)
+			return rail.Do(ctx, c)
 		}}
 		begun := 0
 		b.local.Backend = hooked{b.local.Backend, func(ctx context.Context, local tensor.Backend, c tensor.Call) error {

@@ -8,11 +8,11 @@ import (
 )
 
 // These collectives work on a tensor that is whole on every rank. Each chunk of it
-// is divided among the lanes.
+// is divided among the rails.
 
-// reduce does an AllReduce or a Reduce: each host reduces a chunk onto its lanes,
-// each lane reduces its share across the hosts, and the ranks that want the result
-// gather it from their host's lanes.
+// reduce does an AllReduce or a Reduce: each host reduces a chunk onto its rails,
+// each rail reduces its share across the hosts, and the ranks that want the result
+// gather it from their host's rails.
 func (b *backend) reduce(ctx context.Context, c tensor.Call) error {
 	a := b.arithmetic(c)
 	step := b.chunk(a.wide) * a.given.Size()
@@ -45,7 +45,7 @@ func (b *backend) reduce(ctx context.Context, c tensor.Call) error {
 	}, func(i int, s *scratch) error {
 		across.Src = share(i, s)
 		across.Dst = across.Src
-		return b.do(ctx, b.lane, across)
+		return b.do(ctx, b.rail, across)
 	}, func(i int, s *scratch) error {
 		if !wanted {
 			return nil
@@ -56,7 +56,7 @@ func (b *backend) reduce(ctx context.Context, c tensor.Call) error {
 	})
 }
 
-// broadcast gives a chunk to the root's host, whose lanes send their shares to the
+// broadcast gives a chunk to the root's host, whose rails send their shares to the
 // other hosts, whose ranks gather them.
 func (b *backend) broadcast(ctx context.Context, c tensor.Call) error {
 	d, atRoot := c.Dst.DType, b.host[c.Root] == b.host[b.rank]
@@ -69,7 +69,7 @@ func (b *backend) broadcast(ctx context.Context, c tensor.Call) error {
 		return b.do(ctx, b.local, tensor.Call{Kind: tensor.Broadcast, Dst: chunk(i), Root: b.place[c.Root]})
 	}, func(i int, _ *scratch) error {
 		_, mine := b.shares(chunk(i))
-		return b.do(ctx, b.lane, tensor.Call{Kind: tensor.Broadcast, Dst: view(d, mine), Root: b.host[c.Root]})
+		return b.do(ctx, b.rail, tensor.Call{Kind: tensor.Broadcast, Dst: view(d, mine), Root: b.host[c.Root]})
 	}, func(i int, _ *scratch) error {
 		if atRoot {
 			return nil
