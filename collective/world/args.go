@@ -1,10 +1,10 @@
 package world
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/huddle/huddle/collective"
-	"github.com/huddle/huddle/internal/machine/buffer"
 )
 
 // The checks here are those that need a view of all ranks, or that must come
@@ -56,23 +56,10 @@ func checkEqual[T any](w *World, name string, bufs [][]T) error {
 	return nil
 }
 
-// checkDisjoint checks that no two ranks share memory.
-func checkDisjoint[T any](bufs [][]T) error {
-	for r := range bufs {
-		mine := buffer.Bytes(bufs[r])
-		for peer := range r {
-			if buffer.Overlap(buffer.Bytes(bufs[peer]), mine) {
-				return invalid("the buffers of ranks %d and %d overlap; give each rank its own", peer, r)
-			}
-		}
-	}
-	return nil
-}
-
 // transpose checks a matrix of send counts against the lengths of the buffers
 // that it divides, and returns the matrix of receive counts.
 func (w *World) transpose(sendCounts [][]int, lens []int) ([][]int, error) {
-	if err := w.checkEntries("sendCounts", len(sendCounts)); err != nil {
+	if err := cmp.Or(w.checkEntries("src", len(lens)), w.checkEntries("sendCounts", len(sendCounts))); err != nil {
 		return nil, err
 	}
 	recvCounts := make([][]int, w.size)

@@ -1,6 +1,7 @@
 package world
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/huddle/huddle/collective"
@@ -19,8 +20,12 @@ type Stats struct {
 // A part is one rank's part of a collective, which leaves its result in dst.
 type part[T any] func(c *collective.Comm, dst []T) error
 
-// update runs a collective whose results go to bufs.
-func update[T any](ctx context.Context, w *World, op string, bufs [][]T, do part[T]) (Stats, error) {
+// update runs a collective whose results go to bufs. Here and below, bad is what is wrong with
+// the arguments. Unless it is nil, it is returned, and no function is called.
+func update[T any](ctx context.Context, w *World, op string, bad error, bufs [][]T, do part[T]) (Stats, error) {
+	if bad != nil {
+		return Stats{}, failure(op, bad)
+	}
 	each := make([]collective.Stats, w.size)
 	err := w.run(ctx, func(c *collective.Comm) error {
 		err := do(c, bufs[c.Rank()])
@@ -38,35 +43,28 @@ func update[T any](ctx context.Context, w *World, op string, bufs [][]T, do part
 	return stats, nil
 }
 
-// produce runs a collective whose results go to new slices, of the lengths given
-// as for Make.
-func produce[T any](ctx context.Context, w *World, op string, lens []int, do part[T]) ([][]T, Stats, error) {
-	dst, err := allocate[T](w.size, lens)
-	if err != nil {
-		return refuse[[][]T](op, err)
+// produce runs a collective whose results go to new slices.
+func produce[T any](ctx context.Context, w *World, op string, bad error, length func(rank int) int, do part[T]) (dst [][]T, _ Stats, _ error) {
+	if bad == nil {
+		dst, bad = allocate[T](w.size, length)
 	}
-	stats, err := update(ctx, w, op, dst, do)
+	stats, err := update(ctx, w, op, bad, dst, do)
 	if err != nil {
 		return nil, Stats{}, err
 	}
 	return dst, stats, nil
 }
 
-// produceAt is produce for a result of n elements that only root gets.
-func produceAt[T any](ctx context.Context, w *World, op string, n, root int, do part[T]) ([]T, Stats, error) {
-	if err := w.checkRank("root", root); err != nil {
-		return refuse[[]T](op, err)
-	}
-	lens := make([]int, w.size)
-	lens[root] = n
-	dst, stats, err := produce(ctx, w, op, lens, do)
+// produceAt is produce for a result that only root gets.
+func produceAt[T any](ctx context.Context, w *World, op string, bad error, root int, length func(int) int, do part[T]) ([]T, Stats, error) {
+	dst, stats, err := produce(ctx, w, op, cmp.Or(bad, w.checkRank("root", root)), func(rank int) int {
+		if rank != root {
+			return 0
+		}
+		return length(rank)
+	}, do)
 	if err != nil {
 		return nil, Stats{}, err
 	}
 	return dst[root], stats, nil
-}
-
-// refuse returns what an operation with a result of type R does when it fails.
-func refuse[R any](op string, err error) (none R, _ Stats, _ error) {
-	return none, Stats{}, failure(op, err)
 }

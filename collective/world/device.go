@@ -12,46 +12,41 @@ import (
 // then any operations, then [Upload].
 //
 // Different ranks' methods are called at the same time, on goroutines of their
-// own, and a call waits for them even if its context ends. They must not keep the
-// slice that they are given, which has Len elements.
+// own, and a call waits for them even if its context ends. The slice that they are given
+// has Len elements, and is no copy: it is the one that Download returns, or Upload was passed.
 type DeviceBuffer[T any] interface {
 	// Len returns the number of elements.
 	Len() int
 	// Download copies the elements to dst.
 	Download(dst []T) error
-	// Upload replaces the elements with src, which it must not change.
+	// Upload replaces the elements with those of src.
 	Upload(src []T) error
 }
 
 // Download returns a copy of each rank's device. Their lengths may differ. If a
 // device fails, the error names its rank and wraps the device's own.
-func Download[T any](ctx context.Context, w *World, devices []DeviceBuffer[T]) ([][]T, Stats, error) {
-	const op = "download"
+func Download[T any](ctx context.Context, w *World, devices []DeviceBuffer[T]) (dst [][]T, stats Stats, err error) {
 	lens, err := measure(ctx, w, devices)
-	if err != nil {
-		return refuse[[][]T](op, err)
+	if err == nil {
+		dst, err = allocate[T](w.size, func(rank int) int { return lens[rank] })
 	}
-	dst, err := allocate[T](w.size, lens)
-	if err != nil {
-		return refuse[[][]T](op, err)
+	if err == nil {
+		stats, err = transfer(ctx, devices, dst, DeviceBuffer[T].Download)
 	}
-	stats, err := transfer(ctx, devices, dst, DeviceBuffer[T].Download)
 	if err != nil {
-		return refuse[[][]T](op, err)
+		return nil, Stats{}, failure("download", err)
 	}
 	return dst, stats, nil
 }
 
 // Upload copies each rank's buffer to its device, which has the same length and is
 // no other rank's. If a device fails, as in [Download], the others are still written.
-func Upload[T any](ctx context.Context, w *World, devices []DeviceBuffer[T], src [][]T) (Stats, error) {
-	const op = "upload"
-	if err := checkUpload(ctx, w, devices, src); err != nil {
-		return Stats{}, failure(op, err)
+func Upload[T any](ctx context.Context, w *World, devices []DeviceBuffer[T], src [][]T) (stats Stats, err error) {
+	if err = checkUpload(ctx, w, devices, src); err == nil {
+		stats, err = transfer(ctx, devices, src, DeviceBuffer[T].Upload)
 	}
-	stats, err := transfer(ctx, devices, src, DeviceBuffer[T].Upload)
 	if err != nil {
-		return Stats{}, failure(op, err)
+		return Stats{}, failure("upload", err)
 	}
 	return stats, nil
 }

@@ -81,8 +81,8 @@ func TestBadArguments(t *testing.T) {
 		{"rank 1 has 2", func() error { return third(world.ReduceScatter(ctx, w, uneven, sum)) }},
 		{"rank 1 has 2", func() error { return third(world.AllToAll(ctx, w, uneven)) }},
 		{"do not divide", func() error { return third(world.AllToAll(ctx, w, bufs)) }},
-		{"ranks 0 and 1 overlap", func() error { return second(world.AllReduce(ctx, w, [][]int{row, row}, sum)) }},
-		{"ranks 0 and 1 overlap", func() error { return second(world.AllReduce(ctx, w, [][]int{row[2:5], row[:3]}, sum)) }},
+		{"overlaps one of rank 1's", func() error { return second(world.AllReduce(ctx, w, [][]int{row, row}, sum)) }},
+		{"overlaps one of rank 1's", func() error { return second(world.AllReduce(ctx, w, [][]int{row[2:5], row[:3]}, sum)) }},
 		{"mean", func() error { return second(world.AllReduce(ctx, w, bufs, collective.Mean)) }},
 		{"operator", func() error { return second(world.AllReduce(ctx, w, bufs, 0)) }},
 		{"combine is nil", func() error { return second(world.AllReduceFunc(ctx, w, bufs, nil)) }},
@@ -111,6 +111,20 @@ func TestBadArguments(t *testing.T) {
 			t.Fatalf("%s: the buffers have become %v", c.text, bufs)
 		}
 		wantUsable(t, w)
+	}
+}
+
+// Rank 0's own buffer is good, and it may hear of the others' before they return.
+func TestOverlapAmongLaterRanks(t *testing.T) {
+	w := newWorld(t, 3)
+	for i := range 200 {
+		n := []int{1, 5000}[i%2]
+		row := everywhere(1, 3*n)
+		_, err := world.AllReduce(t.Context(), w, [][]int{row[:n], row[n:][:n], row[2*n-1:][:n]}, collective.Sum)
+		wantError(t, err, collective.ErrInvalid, "overlaps one of rank 2's")
+		if !equal([][]int{row}, [][]int{everywhere(1, 3*n)}) {
+			t.Fatal("the buffers have changed")
+		}
 	}
 }
 

@@ -3,7 +3,6 @@ package world
 import (
 	"math"
 	"reflect"
-	"slices"
 
 	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/internal/machine/host"
@@ -19,25 +18,21 @@ const (
 
 // Make returns a zeroed distributed buffer. lens is one length for all ranks, or
 // one for each. The slices are ordinary Go memory, and outlive w.
-func Make[T any](w *World, lens ...int) ([][]T, error) {
-	if err := w.check(); err != nil {
-		return nil, failure("make", err)
+func Make[T any](w *World, lens ...int) (bufs [][]T, err error) {
+	switch err = w.check(); {
+	case err != nil:
+	case len(lens) != 1 && len(lens) != w.size:
+		err = invalid("%d lengths for %d ranks; give one, or one for each", len(lens), w.size)
+	default:
+		bufs, err = allocate[T](w.size, func(rank int) int { return lens[rank%len(lens)] })
 	}
-	bufs, err := allocate[T](w.size, lens)
-	if err != nil {
-		return nil, failure("make", err)
-	}
-	return bufs, nil
+	return bufs, failure("make", err)
 }
 
-func allocate[T any](size int, lens []int) ([][]T, error) {
-	if len(lens) == 1 {
-		lens = slices.Repeat(lens, size)
-	} else if len(lens) != size {
-		return nil, invalid("%d lengths for %d ranks; give one, or one for each", len(lens), size)
-	}
+func allocate[T any](size int, length func(rank int) int) ([][]T, error) {
 	total, each := 0, elemSize[T]()
-	for r, n := range lens {
+	for r := range size {
+		n := length(r)
 		switch {
 		case n < 0:
 			return nil, invalid("rank %d has length %d", r, n)
@@ -53,8 +48,8 @@ func allocate[T any](size int, lens []int) ([][]T, error) {
 		}
 	}
 	bufs := make([][]T, size)
-	for r, n := range lens {
-		bufs[r] = make([]T, n)
+	for r := range bufs {
+		bufs[r] = make([]T, length(r))
 	}
 	return bufs, nil
 }
@@ -83,12 +78,8 @@ func sum(counts []int) (total int) {
 	return total
 }
 
-// shards returns the length of each rank's shard of n elements.
-func shards(n, size int) []int {
-	lens := make([]int, size)
-	for r := range lens {
-		lo, hi := collective.Shard(n, r, size)
-		lens[r] = hi - lo
-	}
-	return lens
+// shardLen returns the length of a rank's shard of n elements.
+func (w *World) shardLen(n, rank int) int {
+	lo, hi := collective.Shard(n, rank, w.size)
+	return hi - lo
 }

@@ -7,32 +7,21 @@ import (
 )
 
 // AllReduce replaces every rank's buffer with the reduction of them all, in rank
-// order. The buffers have one length, and must not overlap.
+// order. The buffers have one length.
 func AllReduce[T collective.Number](ctx context.Context, w *World, bufs [][]T, op collective.Op) (Stats, error) {
-	return allReduce(ctx, w, bufs, func(c *collective.Comm, buf []T) error {
+	return update(ctx, w, "allreduce", checkEqual(w, "bufs", bufs), bufs, func(c *collective.Comm, buf []T) error {
 		return collective.AllReduce(ctx, c, buf, op)
 	})
 }
 
 // AllReduceFunc is [AllReduce] with the caller's own operator, as described at
-// [collective.AllReduceFunc]. combine runs on several goroutines at once, and must
-// not start an operation on w. If it panics, the call returns that as an error.
+// [collective.AllReduceFunc]. combine runs on several goroutines at once. If it panics,
+// the call returns that as an error. The call has w's turn meanwhile, so an operation on w
+// from within combine waits until its own context ends.
 func AllReduceFunc[T any](ctx context.Context, w *World, bufs [][]T, combine func(acc, next []T)) (Stats, error) {
-	return allReduce(ctx, w, bufs, func(c *collective.Comm, buf []T) error {
+	return update(ctx, w, "allreduce", checkEqual(w, "bufs", bufs), bufs, func(c *collective.Comm, buf []T) error {
 		return collective.AllReduceFunc(ctx, c, buf, combine)
 	})
-}
-
-func allReduce[T any](ctx context.Context, w *World, bufs [][]T, do part[T]) (Stats, error) {
-	const op = "allreduce"
-	err := checkEqual(w, "bufs", bufs)
-	if err == nil {
-		err = checkDisjoint(bufs)
-	}
-	if err != nil {
-		return Stats{}, failure(op, err)
-	}
-	return update(ctx, w, op, bufs, do)
 }
 
 // Reduce returns the reduction of the ranks' buffers, which have one length, as
@@ -51,11 +40,7 @@ func ReduceFunc[T any](ctx context.Context, w *World, src [][]T, combine func(ac
 }
 
 func reduce[T any](ctx context.Context, w *World, src [][]T, root int, do part[T]) ([]T, Stats, error) {
-	const op = "reduce"
-	if err := checkEqual(w, "src", src); err != nil {
-		return refuse[[]T](op, err)
-	}
-	return produceAt(ctx, w, op, len(src[0]), root, do)
+	return produceAt(ctx, w, "reduce", checkEqual(w, "src", src), root, func(rank int) int { return len(src[rank]) }, do)
 }
 
 // ReduceScatter reduces the ranks' buffers, which have one length, and returns each
@@ -75,9 +60,6 @@ func ReduceScatterFunc[T any](ctx context.Context, w *World, src [][]T, combine 
 }
 
 func reduceScatter[T any](ctx context.Context, w *World, src [][]T, do part[T]) ([][]T, Stats, error) {
-	const op = "reducescatter"
-	if err := checkEqual(w, "src", src); err != nil {
-		return refuse[[][]T](op, err)
-	}
-	return produce(ctx, w, op, shards(len(src[0]), w.size), do)
+	length := func(rank int) int { return w.shardLen(len(src[rank]), rank) }
+	return produce(ctx, w, "reducescatter", checkEqual(w, "src", src), length, do)
 }

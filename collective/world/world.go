@@ -6,8 +6,8 @@
 // [Download] fetches them from devices. Each operation runs on all ranks in
 // parallel, with the results that package collective promises.
 //
-// [AllReduce], [AllReduceFunc] and [SendRecv] write to the caller's slices, which
-// must not overlap. The other operations only read them, and return new ones.
+// [AllReduce], [AllReduceFunc] and [SendRecv] write to the caller's slices, and refuse
+// any that overlap. The other operations only read them, and return new ones.
 //
 // # Failure
 //
@@ -163,7 +163,7 @@ func parallel(size int, rank func(r int) error, failed func(r int, err error)) e
 	wg.Wait()
 	var echo error
 	for _, err := range errs {
-		if errors.Is(err, collective.ErrAborted) {
+		if errors.Is(err, collective.ErrAborted) || errors.Is(err, fault.ErrPeerInvalid) {
 			echo = err
 		} else if err != nil {
 			return err
@@ -172,10 +172,12 @@ func parallel(size int, rank func(r int) error, failed func(r int, err error)) e
 	return echo
 }
 
-// failure returns err as the error of an operation.
+// failure returns err, unless it is nil, as the error of an operation.
 func failure(op string, err error) error {
 	// A call's number on a Comm that the caller never sees would only confuse.
 	switch e := err.(type) { //nolint:errorlint // one that a device has wrapped is kept whole
+	case nil:
+		return nil
 	case *collective.Error:
 		return &collective.Error{Op: op, Ranks: e.Ranks, Err: e.Err}
 	case *fault.Fault:
