@@ -14,14 +14,15 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/collective/tensor"
-	"github.com/huddle/huddle/internal/machine/buffer"
+	"github.com/huddle/huddle/internal/machine/region"
 	ops "github.com/huddle/huddle/internal/op"
 )
 
-// Options tune a [Reducer], and must be the same on all ranks. The zero value is
+// Options tune a [Reducer], and ranks must agree on them. The zero value is
 // a good start.
 type Options struct {
 	// BucketBytes is the most that a bucket holds, unless one gradient is larger.
@@ -43,8 +44,8 @@ type Options struct {
 const defaultBucketBytes = 4 << 20
 
 // A Reducer reduces one model's gradients. Its methods are collectives on the
-// Group that it was made with, and only one may run at a time. Ranks that use two
-// Reducers in different orders get [collective.ErrMismatch].
+// Group that it was made with. One that is called during another gets [collective.ErrInvalid]
+// and takes no part. Ranks that use two Reducers in different orders get [collective.ErrMismatch].
 type Reducer struct {
 	g        *tensor.Group
 	label    string // the same on all ranks, and no other Reducer's
@@ -53,6 +54,7 @@ type Reducer struct {
 	bucketOf []int    // by gradient; negative if it is frozen
 	all      bucket   // every gradient that is not frozen
 	integer  string   // names a gradient that has no mean, if there is one
+	busy     atomic.Bool
 }
 
 // New checks that all ranks have the same model, copies rank 0's parameters to the others,
@@ -60,7 +62,7 @@ type Reducer struct {
 //
 // Each gradient has the name and the shape of a parameter, and memory of its own. A
 // parameter is frozen if grads leaves it out or gives it the zero Tensor: it is copied, and
-// takes no further part. At least one must not be frozen.
+// takes no further part. New refuses a model in which all are.
 //
 // The Reducer keeps views of the tensors and works on them in place. On the [tensor.Shared]
 // backend, peers can reach gradients that all lie in [collective.Alloc] memory without a
@@ -117,7 +119,7 @@ func New(ctx context.Context, g *tensor.Group, params, grads tensor.Model, opts 
 // Broadcast copies the root's parameters, frozen or not, to the other ranks: for
 // instance after it has loaded a checkpoint.
 func (r *Reducer) Broadcast(ctx context.Context, root int) error {
-	if err := r.g.Broadcast(r.labelled(ctx), root, r.params...); err != nil {
+	if err := r.run(ctx, func(ctx context.Context) error { return r.g.Broadcast(ctx, root, r.params...) }); err != nil {
 		return fmt.Errorf("ddp: copying the parameters: %w", err)
 	}
 	return nil
@@ -127,23 +129,27 @@ func (r *Reducer) Broadcast(ctx context.Context, root int) error {
 // call for each type. With [collective.Mean] every rank has the same weight; [Reducer.Step] gives
 // every sample the same.
 func (r *Reducer) Reduce(ctx context.Context, op tensor.Op) error {
-	ctx = r.labelled(ctx)
-	var err error
-	if op == collective.Mean {
-		err = r.all.mean(ctx, r.g)
-	} else {
-		err = r.g.AllReduce(ctx, op, r.all.grads...)
-	}
+	err := r.run(ctx, func(ctx context.Context) error {
+		if op == collective.Mean {
+			return r.all.mean(ctx, r.g)
+		}
+		return r.g.AllReduce(ctx, op, r.all.grads...)
+	})
 	if err != nil {
 		return fmt.Errorf("ddp: reducing the gradients: %w", err)
 	}
 	return nil
 }
 
-// labelled returns a context whose collectives match only this Reducer's own. Names
-// and shapes would not do, since two models may have the same.
-func (r *Reducer) labelled(ctx context.Context) context.Context {
-	return collective.WithLabel(ctx, ops.Within(ctx, r.label))
+// run runs the body of a method, unless another is running. It passes a context whose
+// collectives match only this Reducer's own. Names and shapes would not do, since two models
+// may have the same.
+func (r *Reducer) run(ctx context.Context, body func(context.Context) error) error {
+	if r.busy.Swap(true) {
+		return fmt.Errorf("%w: another call of this Reducer has not returned", collective.ErrInvalid)
+	}
+	defer r.busy.Store(false)
+	return body(collective.WithLabel(ctx, ops.Within(ctx, r.label)))
 }
 
 // agree compares the ranks' arguments with one labelled barrier for each tensor, so
@@ -204,7 +210,7 @@ func check(params, grads tensor.Model, opts Options) error {
 // Parameters may overlap each other, as tied weights do.
 func checkMemory(params, grads tensor.Model) error {
 	type extent struct {
-		lo, hi uintptr
+		lo, hi uint64
 		name   string
 		isGrad bool
 	}
@@ -212,7 +218,8 @@ func checkMemory(params, grads tensor.Model) error {
 	for k, m := range []tensor.Model{params, grads} {
 		for _, n := range m {
 			if data := n.Tensor.Data; len(data) > 0 {
-				all = append(all, extent{buffer.Address(data), buffer.Address(data) + uintptr(len(data)), n.Name, k == 1})
+				lo, _ := region.Place(data)
+				all = append(all, extent{lo, lo + uint64(len(data)), n.Name, k == 1})
 			}
 		}
 	}

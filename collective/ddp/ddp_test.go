@@ -88,6 +88,23 @@ func TestUnevenStepCounts(t *testing.T) {
 	})
 }
 
+func TestACallDuringAStepIsRefused(t *testing.T) {
+	each(t, func(x *fixture) error {
+		x.fill(float32(x.c.Rank()))
+		_, err := x.Step(x.ctx, 1, func(func(int)) error {
+			if x.c.Rank() == 1 {
+				_, errStep := x.Step(x.ctx, 1, nil)
+				for _, err := range []error{errStep, x.Reduce(x.ctx, collective.Sum), x.Broadcast(x.ctx, 0)} {
+					x.refused(err, "another call of this Reducer")
+				}
+			}
+			return nil
+		})
+		x.want(x.grad, 1)
+		return err
+	})
+}
+
 func TestBucketsMoveDuringBackward(t *testing.T) {
 	each(t, func(x *fixture) error {
 		before := x.c.Stats().Total.Calls

@@ -16,8 +16,8 @@ import (
 // over all ranks' samples. It returns how many those are.
 //
 // backward sets each gradient to its sum, not its mean, over this rank's n samples.
-// It may call ready(i) once grads[i] is final, in any order and from any goroutine,
-// and must then leave that gradient alone until Step returns. Buckets whose
+// It may call ready(i) once grads[i] is final, in any order and from any goroutine.
+// That hands the gradient over until Step returns: buckets whose
 // gradients are all ready are reduced in the background, in an order that is the same
 // on every rank. Whatever is left is reduced when backward returns. If the gradients
 // are done already, backward may be nil. If it calls collectives of its own, give it
@@ -33,19 +33,23 @@ import (
 // The others get [collective.ErrMismatch] with the reason. The gradients are then
 // undefined, but the Reducer still works. A panic goes on once the peers have been told.
 func (r *Reducer) Step(ctx context.Context, n int, backward func(ready func(i int)) error) (total int, err error) {
-	s := &step{r: r, ctx: r.labelled(ctx), n: n, done: make([]bool, len(r.bucketOf)), missing: make([]int, len(r.buckets))}
+	s := &step{r: r, n: n, done: make([]bool, len(r.bucketOf)), missing: make([]int, len(r.buckets))}
 	for b := range r.buckets {
 		s.missing[b] = len(r.buckets[b].grads)
 	}
-	switch {
-	case n < 0 || n > math.MaxInt/r.g.Size():
-		s.bad = fmt.Errorf("a rank cannot have %d samples", n)
-	case r.integer != "":
-		s.bad = fmt.Errorf("%s, and integers have no mean; use Reduce", r.integer)
-	case backward != nil:
-		s.run(backward)
-	}
-	if err := s.finish(); err != nil {
+	err = r.run(ctx, func(ctx context.Context) error {
+		s.ctx = ctx
+		switch {
+		case n < 0 || n > math.MaxInt/r.g.Size():
+			s.bad = fmt.Errorf("a rank cannot have %d samples", n)
+		case r.integer != "":
+			s.bad = fmt.Errorf("%s, and integers have no mean; use Reduce", r.integer)
+		case backward != nil:
+			s.run(backward)
+		}
+		return s.finish()
+	})
+	if err != nil {
 		return 0, stepError(err)
 	}
 	return int(s.total[0]), nil
