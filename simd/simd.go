@@ -22,9 +22,9 @@ import (
 // even. [Mean] divides the sum by len(srcs) before that rounding. The sign and
 // payload of a NaN result are unspecified.
 //
-// There must be at least one source, and each must be as long as dst. dst may
-// be one of srcs but must not otherwise overlap them. When Reduce returns an
-// error, dst is unchanged. A call on up to 64 reused sources allocates nothing.
+// It takes one or more sources, each as long as dst. dst may be one of them, and
+// any other overlap with it is an error. When Reduce returns an error, dst is
+// unchanged. A call on up to 64 reused sources allocates nothing.
 func Reduce[T Number](op Op, dst []T, srcs ...[]T) error {
 	t := kernel.TypeOf[T]()
 	if err := kernel.Check(t, kernel.Op(op)); err != nil {
@@ -50,8 +50,8 @@ func Reduce[T Number](op Op, dst []T, srcs ...[]T) error {
 // Subnormals are kept, a value too large for D becomes an infinity, and a NaN
 // stays a NaN.
 //
-// The lengths must be equal. The slices may be exactly the same memory but must
-// not otherwise overlap. When Convert returns an error, dst is unchanged.
+// The slices have one length. They may be exactly the same memory, and any other
+// overlap is an error. When Convert returns an error, dst is unchanged.
 func Convert[D, S Float](dst []D, src []S) error {
 	if len(src) != len(dst) {
 		return fmt.Errorf("simd: convert: src has %d elements and dst has %d; the lengths must be equal", len(src), len(dst))

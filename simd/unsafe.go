@@ -7,7 +7,9 @@ package simd
 import (
 	"unsafe"
 
+	"github.com/huddle/huddle/internal/machine/buffer"
 	"github.com/huddle/huddle/internal/machine/kernel"
+	"github.com/huddle/huddle/internal/machine/region"
 )
 
 // AsBFloat16 returns s as a slice of [BFloat16] that shares its memory, length
@@ -18,14 +20,10 @@ func AsBFloat16[T ~uint16](s []T) []BFloat16 {
 
 func address[T any](s []T) unsafe.Pointer { return unsafe.Pointer(unsafe.SliceData(s)) }
 
-// overlapInPart reports whether a and b share some memory but not all of it.
+// overlapInPart reports whether a and b share some memory, without being the same slice.
 func overlapInPart[A, B any](a []A, b []B) bool {
-	aBytes, bBytes := uintptr(len(a))*unsafe.Sizeof(a[0]), uintptr(len(b))*unsafe.Sizeof(b[0])
-	aStart, bStart := uintptr(address(a)), uintptr(address(b))
-	if aStart == bStart && aBytes == bBytes {
-		return false
-	}
-	return aStart < bStart+bBytes && bStart < aStart+aBytes
+	x, y := buffer.Bytes(a), buffer.Bytes(b)
+	return !buffer.Same(x, y) && region.Overlap(x, y)
 }
 
 func reduce[T Number](t kernel.Type, op kernel.Op, dst []T, srcs [][]T) {
