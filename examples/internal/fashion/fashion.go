@@ -7,12 +7,12 @@
 package fashion
 
 import (
+	"cmp"
 	"embed"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 )
 
 //go:generate go run ./gen /usr/share/datasets/fashion-mnist sample
@@ -56,60 +56,34 @@ func Load(dir string) (Data, error) {
 		dir = "sample"
 		files, _ = fs.Sub(sample, dir) // fails only on a malformed name
 	}
-	var data Data
-	for _, part := range data.parts() {
-		if err := part.read(files); err != nil {
-			advice := "get a fresh copy"
-			if errors.Is(err, fs.ErrNotExist) {
-				advice = "Debian's dataset-fashion-mnist puts the files in /usr/share/datasets/fashion-mnist"
-			}
-			return Data{}, fmt.Errorf("fashion: in %s: %w; %s", dir, err, advice)
+	train, err := readSet(files, "train")
+	test, errTest := readSet(files, "t10k")
+	if err = cmp.Or(err, errTest); err != nil {
+		advice := "get a fresh copy"
+		if errors.Is(err, fs.ErrNotExist) {
+			advice = "Debian's dataset-fashion-mnist puts the files in /usr/share/datasets/fashion-mnist"
 		}
+		return Data{}, fmt.Errorf("fashion: in %s: %w; %s", dir, err, advice)
 	}
-	return data, nil
+	return Data{train, test}, nil
 }
 
-// Save writes the four gzipped files that Load reads.
-func (d Data) Save(dir string) error {
-	for _, part := range d.parts() {
-		err := errors.Join(
-			writeIDX(filepath.Join(dir, part.images), part.Images, Side, Side),
-			writeIDX(filepath.Join(dir, part.labels), part.Labels),
-		)
-		if err != nil {
-			return fmt.Errorf("fashion: %w", err)
-		}
+// readSet reads the two files whose names start with prefix.
+func readSet(files fs.FS, prefix string) (s Set, err error) {
+	images, labels := prefix+"-images-idx3-ubyte", prefix+"-labels-idx1-ubyte"
+	if s.Images, err = readIDX(files, images, Side, Side); err != nil {
+		return s, fmt.Errorf("%s: %w", images, err)
 	}
-	return nil
-}
-
-// part is a Set and the names of its files.
-type part struct {
-	*Set
-	images, labels string
-}
-
-func (d *Data) parts() []part {
-	return []part{
-		{&d.Train, "train-images-idx3-ubyte", "train-labels-idx1-ubyte"},
-		{&d.Test, "t10k-images-idx3-ubyte", "t10k-labels-idx1-ubyte"},
+	if s.Labels, err = readIDX(files, labels); err != nil {
+		return s, fmt.Errorf("%s: %w", labels, err)
 	}
-}
-
-func (p part) read(files fs.FS) (err error) {
-	if p.Images, err = readIDX(files, p.images, Side, Side); err != nil {
-		return fmt.Errorf("%s: %w", p.images, err)
+	if n := len(s.Images) / Pixels; n != s.Len() {
+		return s, fmt.Errorf("%s has %d images but %s has %d labels", images, n, labels, s.Len())
 	}
-	if p.Labels, err = readIDX(files, p.labels); err != nil {
-		return fmt.Errorf("%s: %w", p.labels, err)
-	}
-	if images := len(p.Images) / Pixels; images != p.Len() {
-		return fmt.Errorf("%s has %d images but %s has %d labels", p.images, images, p.labels, p.Len())
-	}
-	for i, label := range p.Labels {
+	for i, label := range s.Labels {
 		if label >= Classes {
-			return fmt.Errorf("%s: image %d has label %d, but there are only %d classes", p.labels, i, label, Classes)
+			return s, fmt.Errorf("%s: image %d has label %d, but there are only %d classes", labels, i, label, Classes)
 		}
 	}
-	return nil
+	return s, nil
 }

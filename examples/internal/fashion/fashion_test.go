@@ -68,16 +68,10 @@ func writeSet(t *testing.T, testLabels string) string {
 	return dir
 }
 
-func TestLoadAndSave(t *testing.T) {
+func TestLoad(t *testing.T) {
 	want := Data{Set{[]byte(pixels), []byte{3, 9}}, Set{[]byte(pixels), []byte{0, 1}}}
-	saved := t.TempDir()
-	if err := want.Save(saved); err != nil {
-		t.Fatal(err)
-	}
-	for _, dir := range []string{writeSet(t, twoLabels+"\x00\x01"), saved} {
-		if got, err := Load(dir); err != nil || !reflect.DeepEqual(got, want) {
-			t.Errorf("Load(%s) has labels %v and %v, error %v", dir, got.Train.Labels, got.Test.Labels, err)
-		}
+	if got, err := Load(writeSet(t, twoLabels+"\x00\x01")); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("the labels are %v and %v, and the error %v", got.Train.Labels, got.Test.Labels, err)
 	}
 }
 

@@ -2,14 +2,12 @@ package fashion
 
 import (
 	"bufio"
-	"bytes"
 	"compress/gzip"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"slices"
 )
 
@@ -17,18 +15,6 @@ import (
 // words are idxBytes plus the number of dimensions, the number of items, and the
 // shape of one item.
 const idxBytes = 0x0800
-
-func idxHeader(items uint32, shape []uint32) []uint32 {
-	return append([]uint32{idxBytes + 1 + uint32(len(shape)), items}, shape...)
-}
-
-func itemSize(shape []uint32) int64 {
-	size := int64(1)
-	for _, n := range shape {
-		size *= int64(n)
-	}
-	return size
-}
 
 // readIDX returns the items of the file name or name.gz, which must have the
 // given shape. Browsers unpack files without renaming them, so the content says
@@ -57,7 +43,7 @@ func readIDX(files fs.FS, name string, shape ...uint32) ([]byte, error) {
 	if err := binary.Read(r, binary.BigEndian, header); err != nil {
 		return nil, fmt.Errorf("damaged: cannot read the header: %w", err)
 	}
-	if want := idxHeader(header[1], shape); !slices.Equal(header, want) {
+	if want := append([]uint32{idxBytes + 1 + uint32(len(shape)), header[1]}, shape...); !slices.Equal(header, want) {
 		return nil, fmt.Errorf("damaged, or another kind of file: the header is %v, not %v", header, want)
 	}
 	if header[1] == 0 {
@@ -65,7 +51,10 @@ func readIDX(files fs.FS, name string, shape ...uint32) ([]byte, error) {
 	}
 	// The header is not trusted with the size of an allocation. Asking for one
 	// byte more reaches gzip's checksum, and finds anything after the items.
-	size := int64(header[1]) * itemSize(shape)
+	size := int64(1)
+	for _, n := range header[1:] {
+		size *= int64(n)
+	}
 	items, err := io.ReadAll(io.LimitReader(r, size+1))
 	if err != nil {
 		return nil, fmt.Errorf("damaged: %w", err)
@@ -74,15 +63,4 @@ func readIDX(files fs.FS, name string, shape ...uint32) ([]byte, error) {
 		return nil, fmt.Errorf("damaged: its length does not fit the %d items in its header", header[1])
 	}
 	return items, nil
-}
-
-// writeIDX writes items of the given shape to path.gz.
-func writeIDX(path string, items []byte, shape ...uint32) error {
-	var packed bytes.Buffer
-	w := gzip.NewWriter(&packed)
-	header := idxHeader(uint32(int64(len(items))/itemSize(shape)), shape)
-	if err := errors.Join(binary.Write(w, binary.BigEndian, header), binary.Write(w, binary.BigEndian, items), w.Close()); err != nil {
-		return err
-	}
-	return os.WriteFile(path+".gz", packed.Bytes(), 0o666)
 }

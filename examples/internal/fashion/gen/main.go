@@ -4,8 +4,13 @@
 package main
 
 import (
+	"bytes"
+	"compress/gzip"
+	"encoding/binary"
+	"errors"
 	"log"
 	"os"
+	"path/filepath"
 
 	"github.com/huddle/huddle/examples/internal/fashion"
 )
@@ -19,14 +24,24 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	sample := fashion.Data{Train: first(full.Train, 1500), Test: first(full.Test, 500)}
-	if err := sample.Save(os.Args[2]); err != nil {
+	if err := errors.Join(save(full.Train, "train", 1500), save(full.Test, "t10k", 500)); err != nil {
 		log.Fatal(err)
 	}
 }
 
-// first returns the first n images. The full set is already shuffled.
-func first(s fashion.Set, n int) fashion.Set {
-	n = min(n, s.Len())
-	return fashion.Set{Images: s.Images[:n*fashion.Pixels], Labels: s.Labels[:n]}
+// save writes the first n images and their labels. The full set is already shuffled.
+func save(s fashion.Set, prefix string, n uint32) error {
+	return errors.Join(
+		write(prefix+"-images-idx3-ubyte.gz", s.Images[:n*fashion.Pixels], 0x803, n, fashion.Side, fashion.Side),
+		write(prefix+"-labels-idx1-ubyte.gz", s.Labels[:n], 0x801, n))
+}
+
+// write writes a gzipped IDX file, whose header idx.go describes.
+func write(name string, items []byte, header ...uint32) error {
+	var packed bytes.Buffer
+	w := gzip.NewWriter(&packed)
+	if err := errors.Join(binary.Write(w, binary.BigEndian, header), binary.Write(w, binary.BigEndian, items), w.Close()); err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(os.Args[2], name), packed.Bytes(), 0o666)
 }
