@@ -29,16 +29,21 @@ func TestBarrierHoldsEveryRound(t *testing.T) {
 			arrived atomic.Int64
 			wg      sync.WaitGroup
 		)
-		b.round.Store(math.MaxUint32 - rounds/2)
+		b.state.Store((math.MaxUint32 - rounds/2) << 32)
 		ctx := hangGuard(t)
+		cancelled, cancel := context.WithCancel(ctx)
+		cancel()
 		for range parties {
 			wg.Go(func() {
 				w := Waiter{Scope: scope, Crowd: parties}
 				for round := range int64(rounds) {
 					arrived.Add(1)
-					if err := b.Wait(ctx, &w, parties); err != nil {
-						t.Error(err)
-						return
+					// Every third round, a party gives up once before it waits in earnest.
+					if round%3 != 0 || b.Wait(cancelled, &w, parties) != nil {
+						if err := b.Wait(ctx, &w, parties); err != nil {
+							t.Error(err)
+							return
+						}
 					}
 					if n := arrived.Load(); n < (round+1)*parties || n >= (round+2)*parties {
 						t.Errorf("round %d ended after %d arrivals", round, n)
