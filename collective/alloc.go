@@ -52,16 +52,13 @@ func Alloc[T any](c *Comm, n int) ([]T, error) {
 // others see after that collective, or after the [Recv]. Locks from package sync do not
 // work between processes.
 //
-// With a window, as with any slice between goroutine ranks, two ranks can pass the same
-// memory to one collective. If it writes there, it fails and changes nothing: with
-// [ErrInvalid] on the ranks whose buffers overlap, and [ErrMismatch] on the others. The
-// exception is where the buffers hold the same part of the same result. So ranks may share
-// the buffer of a [Broadcast], the whole of a gather or a scatter with each rank's part in
-// place, or a dst of an allreduce that is no rank's src.
-//
-// That check covers one collective. The program must keep apart the buffers of calls that
-// run at once, such as a Send and a Recv, and those of ranks that each called [Join] in one
-// process.
+// Two ranks can pass the same memory to one call: a window of any job, a mapping of package
+// shm, or any slice if they share a process. If a collective writes there, it fails and changes
+// nothing: with [ErrInvalid] on the ranks whose buffers overlap, and [ErrMismatch] on the
+// others. The exception is where the buffers hold the same part of the same result. So ranks
+// may share the whole of a gather or a scatter with each rank's part in place, a dst of an
+// allreduce that is no rank's src, or the buffer of a [Broadcast]. Ranks that each called
+// [Join] within one process can do that only in a window or a mapping.
 func AllocShared[T any](ctx context.Context, c *Comm, n int) ([]T, error) {
 	if c == nil {
 		return nil, nilComm("allocshared")
@@ -76,19 +73,18 @@ func AllocShared[T any](ctx context.Context, c *Comm, n int) ([]T, error) {
 	}
 }
 
-// Free frees buf, which must be a slice exactly as [Alloc] or [AllocShared] returned it
-// to this rank, from any Comm of the same job, closed or not. Touching it afterwards may
-// crash the program. Freeing it again gets [ErrInvalid], whatever has been allocated since:
-// with 47-bit addresses, one comes round again only after 32 TiB.
+// Free frees buf, a slice exactly as [Alloc] or [AllocShared] returned it to this rank, from
+// any Comm of the same job, closed or not. Any other slice gets [ErrInvalid]. So does one that
+// has been freed, whatever has been allocated since: with 47-bit addresses, one comes round
+// again only after 32 TiB. The program's own loads and stores of freed memory may fault.
 //
-// Free never takes memory from under a call. If a message call has buf, or a collective is
-// asleep with it, Free returns [ErrInvalid] and frees nothing. Otherwise the memory stays
-// until the process's running collectives have ended, and so have the Starts made since buf
-// was allocated. So a Start that never ends keeps the buffers that are older than it.
+// Free never waits, and never takes memory from under a call. The memory goes back once the
+// calls that had begun, and may be using it, have ended. That includes every [Comm.Start] made
+// since buf was allocated, so a Start that never ends keeps the buffers that are older than it.
 func Free[T any](c *Comm, buf []T) error {
 	switch {
 	case c == nil:
-		return invalid("free", "the Comm is nil")
+		return nilComm("free")
 	case len(buffer.Bytes(buf[:cap(buf)])) == 0:
 		return nil
 	}

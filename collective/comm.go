@@ -84,7 +84,8 @@ func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
 // Shrink first breaks c and the Comms split from it, which wakes every member:
 // their calls get [ErrPeerLost] if a rank was lost, and otherwise [ErrAborted].
 // Once it succeeds, no peer will write to the buffers of a call that failed. That
-// call may have succeeded on some ranks, so agree on where to resume.
+// call may have succeeded on some ranks, so agree on where to resume. Shrink also frees
+// what the job's dead ranks had from [Alloc].
 //
 // If ctx ends first, Shrink may be called again.
 func (c *Comm) Shrink(ctx context.Context) (*Comm, error) {

@@ -21,7 +21,8 @@
 // large calls faster between processes, because peers can reach it without a copy.
 // Only dst changes. A call is in place when dst is src, or when one is exactly this
 // rank's part of the other; any other overlap is invalid. A buffer that only the
-// root uses is ignored elsewhere, and may be nil.
+// root uses is ignored elsewhere, and may be nil. [AllocShared] has the rule for memory
+// that several ranks pass.
 //
 // # Failure
 //

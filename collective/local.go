@@ -16,8 +16,8 @@ import (
 )
 
 // Local returns the Comms of a new job whose ranks are goroutines of this process,
-// in rank order. They reach any slice directly, so they need no [Alloc]. A rank that
-// ends must close its Comm, since its peers cannot otherwise tell.
+// in rank order. They reach any slice directly, so they need no [Alloc]. A rank
+// leaves by closing its Comm. Until then it counts as slow, and peers that wait for it time out.
 //
 // HUDDLE_TIMEOUT, if set, takes the place of [Config.Timeout], here and in [Run].
 func Local(size int) ([]*Comm, error) { return localFromEnv("local", size) }

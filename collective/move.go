@@ -17,7 +17,7 @@ func Broadcast[T any](ctx context.Context, c *Comm, buf []T, root int) error {
 }
 
 // BroadcastMany is [Broadcast] for each of bufs, as one collective. Ranks must agree on
-// the length of each, and except on the root they must not overlap.
+// the length of each, and only the root's may overlap.
 func BroadcastMany[T any](ctx context.Context, c *Comm, bufs [][]T, root int) error {
 	return c.do(ctx, onMany(&op.Call{Kind: layout.Broadcast, Each: true, Root: root}, bufs, nil))
 }
@@ -36,8 +36,8 @@ func AllGatherV[T any](ctx context.Context, c *Comm, dst, src []T, counts []int)
 
 // AllGatherMany is [AllGather] for each pair of dsts[i] and srcs[i], as one collective. With
 // a pair for each row, it gathers a matrix along its last dimension. Ranks must agree on the
-// length of each of dsts. A pair may be in place, and otherwise none of dsts may overlap
-// another buffer.
+// length of each of dsts. A pair may be in place. Any other overlap with one of dsts gets
+// [ErrInvalid].
 func AllGatherMany[T any](ctx context.Context, c *Comm, dsts, srcs [][]T) error {
 	return c.do(ctx, onMany(&op.Call{Kind: layout.AllGather, Each: true}, dsts, srcs))
 }
@@ -74,7 +74,7 @@ func AllToAll[T any](ctx context.Context, c *Comm, dst, src []T) error {
 
 // AllToAllV sends the next sendCounts[r] elements of src to each rank r in turn,
 // and puts the recvCounts[r] that each sends in dst, in rank order. The counts add
-// up to the buffers' lengths, and the buffers must not overlap.
+// up to the buffers' lengths. It has no form in place, so any overlap gets [ErrInvalid].
 func AllToAllV[T any](ctx context.Context, c *Comm, dst, src []T, recvCounts, sendCounts []int) error {
 	return c.do(ctx, on(&op.Call{Kind: layout.AllToAllV, Counts: borrowed(recvCounts), SendCounts: borrowed(sendCounts)}, dst, src))
 }

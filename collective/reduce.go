@@ -25,14 +25,14 @@ func AllReduceTo[T Number](ctx context.Context, c *Comm, dst, src []T, operator 
 // need not be commutative or associative.
 //
 // combine must work element by element and be the same on all ranks, because it is
-// called on any chunk and on any rank. It must not change next, or keep either
-// slice. If it panics, the Comm is aborted.
+// called on any chunk and on any rank. The slices are lent until it returns, and next
+// only for reading: it may be a rank's own src. If it panics, the Comm is aborted.
 func AllReduceFunc[T any](ctx context.Context, c *Comm, buf []T, combine func(acc, next []T)) error {
 	return c.do(ctx, with(on(&op.Call{Kind: layout.AllReduce}, buf, buf), combine))
 }
 
 // AllReduceMany is [AllReduce] on bufs as if they were concatenated, so ranks need
-// agree only on the total length. The slices must not overlap.
+// agree only on the total length. Slices that overlap get [ErrInvalid].
 func AllReduceMany[T Number](ctx context.Context, c *Comm, bufs [][]T, operator Op) error {
 	return c.do(ctx, onMany(&op.Call{Kind: layout.AllReduce, Op: kernel.Op(operator)}, bufs, bufs))
 }
@@ -72,8 +72,8 @@ func Scan[T Number](ctx context.Context, c *Comm, dst, src []T, operator Op) err
 }
 
 // ReduceScatterMany is [ReduceScatter] for each pair of dsts[i] and srcs[i], as one
-// collective. Ranks must agree on the length of each of srcs. A pair may be in place, and
-// otherwise none of dsts may overlap another buffer.
+// collective. Ranks must agree on the length of each of srcs. A pair may be in place. Any
+// other overlap with one of dsts gets [ErrInvalid].
 func ReduceScatterMany[T Number](ctx context.Context, c *Comm, dsts, srcs [][]T, operator Op) error {
 	return c.do(ctx, onMany(&op.Call{Kind: layout.ReduceScatter, Each: true, Op: kernel.Op(operator)}, dsts, srcs))
 }

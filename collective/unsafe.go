@@ -35,5 +35,5 @@ func list[T any](pieces [][]T) op.Buffer {
 // These show escape analysis a way to the heap that is not taken.
 var (
 	never bool
-	kept  unsafe.Pointer //nolint:unused // Nothing reads it. //nolint:unused // Only the store matters.
+	kept  unsafe.Pointer //nolint:unused // Only the store matters.
 )

@@ -3,6 +3,8 @@ package collective
 import (
 	"reflect"
 	"slices"
+
+	"github.com/huddle/huddle/internal/queue"
 )
 
 // WaitAny waits until one of the works has finished, and returns its index and its
@@ -26,17 +28,7 @@ func WaitAny(works ...*Work) (int, error) {
 	return i, works[i].Wait()
 }
 
-func hasFinished(w *Work) bool {
-	if w == nil {
-		return false
-	}
-	select {
-	case <-w.Done():
-		return true
-	default:
-		return false
-	}
-}
+func hasFinished(w *Work) bool { return w != nil && (*queue.Work)(w).Finished() }
 
 func receiveFrom(c <-chan struct{}) reflect.SelectCase {
 	return reflect.SelectCase{Dir: reflect.SelectRecv, Chan: reflect.ValueOf(c)}

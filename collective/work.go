@@ -1,6 +1,7 @@
 package collective
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/huddle/huddle/internal/engine"
@@ -25,11 +26,8 @@ func (w *Work) Done() <-chan struct{} { return (*queue.Work)(w).Done() }
 func WaitAll(works ...*Work) error {
 	var first error
 	for _, w := range works {
-		if w == nil {
-			continue
-		}
-		if err := w.Wait(); first == nil {
-			first = err
+		if w != nil {
+			first = cmp.Or(first, w.Wait())
 		}
 	}
 	return first
@@ -37,7 +35,9 @@ func WaitAll(works ...*Work) error {
 
 // Start runs f in the background, after the functions of earlier Starts. Its
 // collectives take their place in c's order now: a later collective on c first
-// waits for f. f must use the Comm that it is given, and only until it returns.
+// waits for f. f makes them on the Comm that it is given, which refuses them once f has
+// returned. On c itself they would wait for f: they get [ErrInvalid] with f's context, and
+// time out with any other.
 //
 // If f panics or fails, c is aborted, because its next call would otherwise be
 // paired with its peers' previous one. The exception is the [ErrMismatch] or
