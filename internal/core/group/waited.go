@@ -8,9 +8,6 @@ import (
 	"github.com/huddle/huddle/internal/machine/stopwatch"
 )
 
-// A wait this short was spent spinning, so the waiter saw for itself who came last.
-const spunThrough = 5 * time.Microsecond
-
 // waits is how long this member has waited. Waits that end within their first spins are
 // not timed.
 type waits struct {
@@ -40,6 +37,9 @@ func (g *Group) WaitedFor() []time.Duration {
 }
 
 // awaitTimed is the rest of AwaitStep, once the first spins have failed.
+//
+// A member that polls on a CPU of its own sees for itself who comes last. Only one that was
+// away meanwhile, asleep or taking turns with others, reads when its peers arrived.
 func (g *Group) awaitTimed(ctx context.Context) (err error) {
 	meter, start := &g.Me.Meter, stopwatch.Now()
 	a, end := &meter.Arrivals[g.awaited&1], start
@@ -49,12 +49,14 @@ func (g *Group) awaitTimed(ctx context.Context) (err error) {
 	if !g.arrived() {
 		meter.StepSince.Store(int64(start))
 		absent := g.seen // the first that had not posted, at the last look but one
-		if !g.waiter.Poll(func() bool { absent = g.seen; return g.arrived() }) {
+		polled := g.waiter.Poll(func() bool { absent = g.seen; return g.arrived() })
+		if !polled {
 			err = g.awaitAsleep(ctx)
 		}
-		if end = stopwatch.Now(); g.seen < g.Size {
+		end = stopwatch.Now()
+		if g.seen < g.Size {
 			absent = g.seen // It never came.
-		} else if g.Size > 2 && end-start > spunThrough {
+		} else if g.Size > 2 && (!polled || g.Plan.Crowd > 1) {
 			absent = g.lastToArrive(start, end)
 		}
 		g.Waited += end - start
