@@ -42,8 +42,6 @@ func now() time.Duration { return time.Since(epoch) }
 // A Waiter waits for conditions on behalf of one goroutine at a time. Keep it
 // between waits: it learns when yielding does harm.
 type Waiter struct {
-	_ [0]func() // leaves it free to gain any field: programs cannot compare it
-
 	Scope Scope
 	// Crowd is the number of parties for each CPU, rounded up. Above 1 the Waiter
 	// does not spin, which would only keep the awaited party from running.
@@ -52,10 +50,13 @@ type Waiter struct {
 	// running. The Waiter then yields only briefly, since even on an idle CPU that
 	// spends time which the awaited party needs.
 	Metered bool
+	// OnShare, if not nil, is called after a wait that ended with its first yield, which
+	// suggests that the awaited party runs on this CPU. It may move one of the two.
+	OnShare func()
 
 	rest, restUntil time.Duration
-	// sharing says that the last wait ended with its first yield, so the awaited
-	// party is probably on this CPU, whatever Crowd says.
+	// sharing says that the last wait ended with its first yield. The next then hardly
+	// spins, whatever Crowd says.
 	sharing bool
 }
 
@@ -119,9 +120,12 @@ func (w *Waiter) yield(ready func() bool) bool {
 	for i, before := 1, start; ; i++ {
 		// The kernel's yield keeps this thread's P, and with GOMAXPROCS=1 that
 		// starves the other goroutines.
-		if w.Scope == Goroutines || i%yieldsPerGosched == 0 {
+		gosched := w.Scope == Goroutines || i%yieldsPerGosched == 0
+		if gosched {
 			runtime.Gosched()
-		} else {
+		}
+		// Only the kernel's yield shows that a goroutine on another thread shares the CPU.
+		if !gosched || w.OnShare != nil {
 			kernelYield()
 		}
 		after := now()
@@ -131,7 +135,11 @@ func (w *Waiter) yield(ready func() bool) bool {
 			w.rest -= w.rest / 8
 		}
 		done := ready()
-		if w.sharing = done && i == 1; done {
+		w.sharing = done && i == 1
+		if w.sharing && w.OnShare != nil {
+			w.OnShare()
+		}
+		if done {
 			return true
 		}
 		if after-start > limit || w.Metered && i >= meteredYields || after == start && i >= stillYields {

@@ -177,6 +177,24 @@ func (m *Memory) Release(r Range) error {
 	return nil
 }
 
+// Renew replaces the pages that lie wholly within r by zeroed ones, reserved as the calling
+// thread's memory policy says: by default, on its own NUMA node. Here r.Off need not be a
+// multiple of the page size. As for [Memory.Release], r must lie within one carved range.
+func (m *Memory) Renew(r Range) error {
+	inner := Range{Off: roundUp(r.Off)}
+	inner.Len = (r.Len - (inner.Off - r.Off)) &^ (pageSize - 1)
+	err := m.checkRange(Range{r.Off &^ (pageSize - 1), r.Len})
+	if err == nil && inner.Len > 0 {
+		if err = m.Release(inner); err == nil {
+			err = reserve(m.file, inner)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("shm: renew: %w", err)
+	}
+	return nil
+}
+
 // Map maps r for reading and writing, until [Unmap]. It refuses a range that is
 // not within the file, so r may come from a process that is not trusted to be
 // right.
@@ -221,7 +239,7 @@ func Unmap(b []byte) error {
 }
 
 // Close closes this process's handle. Its mappings stay valid until [Unmap].
-// After it, Carve, Map, Release and Close fail with [os.ErrClosed].
+// After it, Carve, Map, Release, Renew and Close fail with [os.ErrClosed].
 func (m *Memory) Close() error {
 	if m.shared == nil {
 		return fmt.Errorf("shm: close: %w", os.ErrClosed)

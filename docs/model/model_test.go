@@ -88,6 +88,8 @@ var mutations = []mutation{
 	{"no step after restaging", steps2, "postAndAwait(Turning)", "phase = Turning", badLane},
 	{"a chunk staged over the replies", steps2, "(REPLIES || planned[call] == 2 ->", "(planned[call] == 2 ->", badLane},
 	{"no closing step after references", steps2, "postAndAwait(Closing)", "phase = Idle", badBoard},
+	{"new pages after the first post", steps2, "localize(); open()", "open(); localize()", badLane + "|" + badBoard},
+	{"new pages for the peer's lane", steps2, "2 * (me * N + r), WHOLE, 0", "2 * (r * N + me), WHOLE, 0", badLane},
 
 	{"no look after arming", bell2, ":: ARRIVED || broken || closed -> w = 0", ":: false", deadlock},
 	{"a ring restores the word", bell3, "word = w + 1", "word = w - 1", deadlock},

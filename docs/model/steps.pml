@@ -1,6 +1,6 @@
 /*
  * Slots, boards and lanes are reused safely, within a call and from one call to the next.
- * Follows internal/core/group/step.go and
+ * Follows internal/core/group/{group,step}.go and
  * internal/engine/{do,opening,refuse,staging,onepiece,staged,relay,loans}.go.
  *
  * Every read must find what was meant for it. Whatever a rank writes is tagged with its
@@ -230,11 +230,19 @@ inline finish() {
 	call++; t = 0; givers = 0
 }
 
+/* A rank that opens the group gets new pages for its part, whatever its peers have done by then. */
+inline localize() {
+	d_step {
+		SET(boards, BOARD(me, 0), WHOLE, 0); SET(boards, BOARD(me, 1), WHOLE, 0);
+		PEERS(SET(lanes, 2 * (me * N + r), WHOLE, 0))
+	}
+}
+
 active [N] proctype rank() {
 	byte me = _pid, step = FIRST, awaited = FIRST, call, t, r, mine, all, givers;
 	bit side;
 	mtype phase = Idle;
-	atomic { open() }
+	atomic { localize(); open() }
 	do
 	:: atomic {
 		EVERY(STAMPED) -> /* AwaitStep */

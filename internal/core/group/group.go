@@ -31,6 +31,7 @@ type Group struct {
 	handle    layout.Handle
 	mem       []byte
 	family    *family
+	spread    func()          // nil for ranks that are pinned or crowded
 	ancestors []layout.Handle // the groups it was split from
 
 	users    atomic.Int32 // calls in progress, plus closedBit
@@ -109,8 +110,17 @@ func open(j *job.Job, h layout.Handle, timeouts Timeouts, f *family, ancestors [
 		}
 	}
 	if !valid || g.Rank < 0 {
+		err = fault.Damaged("a group's header is wrong")
+	} else {
+		// No peer touches a member's staging memory before that member's first post.
+		err = j.Localize(h.Off()+int64(g.StagingOff(g.Rank)), g.Staging())
+	}
+	if err != nil {
 		j.Unmap(mem)
-		return nil, fault.Damaged("a group's header is wrong")
+		return nil, err
+	}
+	if j.Header.Unpinned && plan.Crowd <= 1 {
+		g.spread = j.Spread
 	}
 	g.Me, g.Loans = &g.Members[g.Rank], j.Loans(h)
 	g.step, g.waiter = uint32(j.Header.Tuning.FirstStep), g.NewWaiter()
@@ -147,7 +157,7 @@ func (g *Group) OriginsOf(members []int) (origins []int) {
 
 // NewWaiter returns a waiter that suits the job.
 func (g *Group) NewWaiter() futex.Waiter {
-	return futex.Waiter{Scope: g.Job.Scope(), Crowd: g.Plan.Crowd, Metered: g.Job.Header.Metered != 0}
+	return futex.Waiter{Scope: g.Job.Scope(), Crowd: g.Plan.Crowd, Metered: g.Job.Header.Metered != 0, OnShare: g.spread}
 }
 
 // Enter keeps the group's memory mapped until Leave. It fails after Close.

@@ -12,8 +12,10 @@ import (
 	"github.com/huddle/huddle/internal/core/layout"
 	"github.com/huddle/huddle/internal/core/timeline"
 	"github.com/huddle/huddle/internal/core/tune"
+	"github.com/huddle/huddle/internal/machine/host"
 	"github.com/huddle/huddle/internal/machine/region"
 	"github.com/huddle/huddle/internal/machine/stopwatch"
+	"github.com/huddle/huddle/shm"
 )
 
 // Memory hands out ranges that have the same offset for every rank.
@@ -46,6 +48,8 @@ type Job struct {
 	allocs   allocs
 	onDeath  atomic.Pointer[func()]
 	refs     atomic.Int64
+
+	stayUntil atomic.Int64 // Spread makes no move before this time
 }
 
 // InProcess reports whether the ranks are goroutines of this process.
@@ -94,6 +98,14 @@ func (j *Job) NewGroup(origins []int) (layout.Handle, error) {
 		}
 	}
 	return layout.NewHandle(off, len(origins)), nil
+}
+
+// Localize gives a range that no rank has used yet new pages, on the caller's NUMA node.
+func (j *Job) Localize(off int64, n int) error {
+	if j.InProcess() || !host.NUMA() {
+		return nil
+	}
+	return j.file.mem.Renew(shm.Range{Off: off, Len: int64(n)})
 }
 
 // FreeGroup frees the block of a group that no rank will use again. It is harmless

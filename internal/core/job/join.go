@@ -90,6 +90,7 @@ func create(name string, infos [][]byte) (files [][]*os.File, err error) {
 		return nil, err
 	}
 	j.Header.Together = len(processes) < len(infos)
+	j.Header.Unpinned = overlap(cpus, all)
 	if all.Rations(len(infos)) {
 		j.Header.Metered = 1
 	}

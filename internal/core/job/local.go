@@ -19,6 +19,7 @@ func Local(size int) ([]*Job, error) {
 	}
 	h := &heap{ranges: map[int64][]byte{}, loans: map[int64][]Loan{}}
 	header := layout.At[layout.Job](buffer.Aligned(layout.JobSize))
+	header.Unpinned = true
 	jobs := make([]*Job, size)
 	for rank := range jobs {
 		jobs[rank] = &Job{Memory: h, Rank: rank, Size: size, Header: header, heap: h, together: true}

@@ -64,10 +64,13 @@ func (s Shape) SlotOff(member, parity int) int {
 // Staging returns the size of one member's share of the staging memory.
 func (s Shape) Staging() int { return 2*s.Board + (s.Size-1)*s.Lane }
 
-func (s Shape) stagingOff() int { return roundUp(s.SlotOff(s.Size, 0), 4096) }
+// StagingOff returns the offset of a member's share within the block.
+func (s Shape) StagingOff(member int) int {
+	return roundUp(s.SlotOff(s.Size, 0), 4096) + member*s.Staging()
+}
 
 // Len returns the size of the block.
-func (s Shape) Len() int { return s.stagingOff() + s.Size*s.Staging() }
+func (s Shape) Len() int { return s.StagingOff(s.Size) }
 
 func roundUp(n, to int) int { return (n + to - 1) / to * to }
 
@@ -97,7 +100,7 @@ func View(mem []byte, s Shape) Block {
 		Group:   At[Group](mem),
 		Members: sliceAt[Member](mem[s.MemberOff(0):], s.Size),
 		links:   sliceAt[atomic.Int64](mem[s.linksOff():], s.Size*s.Size),
-		staging: mem[s.stagingOff():s.Len()],
+		staging: mem[s.StagingOff(0):s.Len()],
 	}
 	for parity := range b.Slots {
 		b.Slots[parity] = make([]Slot, s.Size)

@@ -56,6 +56,9 @@ type Job struct {
 	Together bool                   // some of the ranks are in one process
 	Space    uint64                 // the file's region.Space
 	Ledgers  [MaxRanks]atomic.Int64 // the newest page of each rank's list of Allocs and windows, or 0
+
+	Unpinned bool                   // two of the ranks may run on one CPU
+	CPUs     [MaxRanks]atomic.Int32 // 1 + the CPU on which each rank last seemed to have company, or 0
 }
 
 // Tuning is what the ranks agree on at Join, to derive the same sizes from.

@@ -1,6 +1,7 @@
 // Package host reports facts about the machine: the CPUs this process may
 // use, the sizes of their caches, and the limits on its memory. Where the
 // system does not tell, it falls back on defaults and never fails.
+// It can also move a thread to another of its CPUs.
 package host
 
 import (

@@ -21,6 +21,8 @@ const maxCPUs = 8192
 
 // ThreadCPUs returns the CPUs that a thread may run on. Thread 0 is the caller's.
 func ThreadCPUs(thread int) ([]int, error) {
+	moving.Lock()
+	defer moving.Unlock()
 	set := unix.NewCPUSet(maxCPUs)
 	if err := unix.SchedGetaffinityDynamic(thread, set); err != nil {
 		return nil, os.NewSyscallError("sched_getaffinity", err)

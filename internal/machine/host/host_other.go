@@ -13,6 +13,12 @@ func (emptyFS) Open(string) (fs.File, error) { return nil, fs.ErrNotExist }
 
 func affinity() []int { return nil }
 
+// ThisCPU is 0 outside Linux.
+func ThisCPU() int { return 0 }
+
+// MoveThread can move no thread outside Linux.
+func MoveThread(func(cpu int) bool) bool { return false }
+
 func inode(string) uint64 { return 0 }
 
 func ulimits() (addressSpace, fileSize uint64) { return unlimited, unlimited }

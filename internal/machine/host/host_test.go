@@ -19,6 +19,14 @@ func tree(pairs ...string) fstest.MapFS {
 	return sys
 }
 
+func TestNodesOfCPUs(t *testing.T) {
+	const dir = "sys/devices/system/node/"
+	sys := tree(dir+"node0/cpu0", "", dir+"node2/cpu1", "", dir+"node2/cpulist", "1", dir+"node10/cpu12", "", dir+"node3/memory4", "")
+	if got := nodesOfCPUs(sys); !reflect.DeepEqual(got, map[int]int{1: 2, 12: 10}) {
+		t.Errorf("got %v", got)
+	}
+}
+
 var trees = map[string]struct {
 	sys      fstest.MapFS
 	quota    float64

@@ -8,6 +8,7 @@ package rankbench
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"fmt"
 	"os"
 	"strings"
@@ -22,7 +23,7 @@ import (
 
 const (
 	callsVar = "HUDDLE_BENCH_CALLS" // gives process ranks b.N
-	mark     = "microseconds: "     // precedes the time in their output
+	mark     = "figures: "          // precedes those in their output
 )
 
 // A Setup prepares one rank, and returns the operation to time.
@@ -42,23 +43,36 @@ func Each(b *testing.B, setup Setup) {
 
 // Run makes b.N calls of a trial, which k describes, and reports the median sample.
 func Run(b *testing.B, kind string, ranks int, k bench.Case, setup func(context.Context, *collective.Comm) (*bench.Trial, error)) {
-	var out bytes.Buffer
-	calls := b.N
-	rank := func(ctx context.Context, c *collective.Comm) error {
+	micros := Measure(b, kind, ranks, bench.Fits(ranks), func(ctx context.Context, c *collective.Comm, calls int) ([]float64, error) {
 		t, err := setup(ctx, c)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		samples := min(calls, 15)
 		r, err := bench.Spec{Samples: samples, Iterations: calls / samples}.Row(ctx, c, k, t)
+		if err == nil && r.Wrong > 0 {
+			err = fmt.Errorf("%d elements were wrong", r.Wrong)
+		}
+		return []float64{r.Time}, err
+	})[0]
+	if b.ReportMetric(micros*1e3, "ns/op"); k.Bytes > 0 {
+		b.ReportMetric(float64(k.Bytes)/micros, "MB/s")
+	}
+}
+
+// Measure gives b.N to f on every rank, and returns rank 0's figures. bind pins process ranks to cores.
+func Measure(b *testing.B, kind string, ranks int, bind bool, f func(ctx context.Context, c *collective.Comm, n int) ([]float64, error)) (figures []float64) {
+	var out bytes.Buffer
+	calls := b.N
+	rank := func(ctx context.Context, c *collective.Comm) error {
+		mine, err := f(ctx, c, calls)
 		switch {
 		case err != nil || c.Rank() != 0:
-		case r.Wrong > 0:
-			err = fmt.Errorf("%d elements were wrong", r.Wrong)
 		case kind == bench.Goroutines:
-			fmt.Fprint(&out, mark, r.Time)
+			figures = mine
 		default:
-			fmt.Print(mark, r.Time, "\n")
+			fmt.Print(mark)
+			err = json.NewEncoder(os.Stdout).Encode(mine)
 		}
 		return err
 	}
@@ -72,18 +86,15 @@ func Run(b *testing.B, kind string, ranks int, k bench.Case, setup func(context.
 	case !job.Processes:
 		b.Skip("this system has no process ranks")
 	default:
-		opts := launch.Options{Size: ranks, Bind: bench.Fits(ranks), Env: []string{fmt.Sprint(callsVar, "=", calls)}, Stdout: &out}
+		opts := launch.Options{Size: ranks, Bind: bind, Env: []string{fmt.Sprint(callsVar, "=", calls)}, Stdout: &out}
 		argv := testexec.Argv(testexec.Only(b)...)
 		err = launch.Run(b.Context(), opts, argv[0], argv[1:]...)
 	}
-	var micros float64
-	if _, time, _ := strings.Cut(out.String(), mark); err == nil {
-		_, err = fmt.Sscan(time, &micros)
+	if _, text, _ := strings.Cut(out.String(), mark); err == nil && kind != bench.Goroutines {
+		err = json.NewDecoder(strings.NewReader(text)).Decode(&figures)
 	}
 	if err != nil {
 		b.Fatalf("%v\n%s", err, &out)
 	}
-	if b.ReportMetric(micros*1e3, "ns/op"); k.Bytes > 0 {
-		b.ReportMetric(float64(k.Bytes)/micros, "MB/s")
-	}
+	return figures
 }
