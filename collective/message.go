@@ -46,8 +46,10 @@ func StartSend[T any](ctx context.Context, c *Comm, src []T, to, tag int) *Work 
 // If its type differs or dst is too short, Recv returns its Status with
 // [ErrMismatch], and leaves it queued.
 //
-// A long message is copied only once if dst is from [Alloc]. As in a collective, a late
-// sender may then write to dst after Recv has failed, until [Comm.Shrink] succeeds.
+// If dst is from [Alloc], a long message is copied only once where that is faster. As in a
+// collective, a late sender may then write to dst after Recv has failed, until [Comm.Shrink]
+// succeeds. If dst overlaps the sender's src, as it can in a window, the message arrives intact,
+// by way of a copy.
 //
 // With [AnySource], Recv gets [ErrPeerLost] only once every other rank is gone. A receive
 // keeps its place until its long message begins to move, since the sender may yet withdraw
@@ -70,8 +72,8 @@ func StartRecv[T any](ctx context.Context, c *Comm, dst []T, from, tag int, stat
 }
 
 // SendRecv sends src to one rank while it receives dst from another, or the same,
-// both with one tag. Ranks that all call it cannot deadlock. The buffers must not
-// overlap.
+// both with one tag. Ranks that all call it cannot deadlock. If dst overlaps src, it
+// returns [ErrInvalid].
 //
 // If the receive fails, the send still goes ahead, from a copy; past 64 MiB of such
 // copies the Comm breaks instead. It also breaks if ctx ends with one half done.

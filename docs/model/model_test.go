@@ -23,6 +23,7 @@ var (
 	directProcesses2 = model{"direct.pml", "N=2 FAULTS=2"}
 	directProcesses3 = model{"direct.pml", "N=3 FAULTS=1"}
 	directGoroutines = model{"direct.pml", "N=3 FAULTS=1 GOROUTINES=1"}
+	trays            = model{"trays.pml", "N=2"}
 	shrink2          = model{"shrink.pml", "N=2 FAULTS=4"}
 	shrink3          = model{"shrink.pml", "N=3 FAULTS=2"}
 	shrinkChild2     = model{"shrink.pml", "N=2 FAULTS=3 CHILD=1"}
@@ -33,7 +34,7 @@ var (
 
 func TestModels(t *testing.T) {
 	needSpin(t)
-	for _, m := range []model{shrink3, steps3, steps2, bell2, bell3, directProcesses2, directProcesses3, directGoroutines, shrink2, shrinkChild2, shrinkChild3, form2, form3} {
+	for _, m := range []model{shrink3, steps3, steps2, bell2, bell3, directProcesses2, directProcesses3, directGoroutines, trays, shrink2, shrinkChild2, shrinkChild3, form2, form3} {
 		t.Run(m.file+" "+m.macros, func(t *testing.T) {
 			t.Parallel()
 			report := m.search(t, read(t, m.file))
@@ -65,6 +66,7 @@ const (
 	lateWrite = `assertion.*kept`
 	badSlot   = `assertion.*slots`
 	badBoard  = `assertion.*boards`
+	badChunk  = `assertion.*datum`
 	badLane   = `assertion.*lanes`
 )
 
@@ -104,6 +106,12 @@ var mutations = []mutation{
 	{"no probe for deaths", directProcesses2, "(closed[r] || gone[r])", "closed[r]", deadlock},
 	{"no reclaim", directGoroutines, "!busy[0]; !busy[1]; !busy[N - 1]", "skip", `assertion.*returned`},
 	{"no check once busy", directGoroutines, "check(); stride(); /* the first */", "stride();", `assertion.*returned`},
+
+	{"a tray claimed by a store", trays, "atomic { !taken[i] -> taken[i] = true }", "!taken[i] -> taken[i] = true", badChunk},
+	{"a tray freed before it is read", trays, "-> datum = tray[t]", "-> taken[t] = false; datum = tray[t]", badChunk},
+	{"a tray freed as it goes back", trays, "fill() /* It goes back full. */", "fill(); taken[t] = false", badChunk},
+	{"a tray never freed", trays, "t != RING -> taken[t] = false", "t != RING", deadlock},
+	{"a wait for a tray without listening", trays, "taken[1] && STREAMING && LISTENING", "taken[1] && STREAMING", deadlock},
 
 	{"a store for the swap", shrink3, ":: successor == 0 -> successor =", ":: true -> successor =", `assertion.*agreed==next`},
 	{"arrival while busy", shrink2, "!(IN_CALL(me) && BUSY)", "!(me != WRITER && BUSY)", lateWrite},

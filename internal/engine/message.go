@@ -97,3 +97,6 @@ func (c *Comm) enterMessage(name string, t *op.Type, send, recv *mail.Request) e
 	}
 	return c.Enter(name)
 }
+
+// Mailbox returns c's, for benchmarks and tests that look at its recipes.
+func (c *Comm) Mailbox() *mail.Box { return c.box }

@@ -14,17 +14,18 @@ type links struct {
 	mappings [][]byte
 }
 
-// LinkLen returns the size of the range of a link that has a ring of that capacity.
-func LinkLen(capacity int) int { return layout.LinkSize + ring.Size(capacity) }
+// LinkLen returns the size of range number i of a link.
+func LinkLen(plan *tune.Mail, i int) int {
+	return layout.LinkSize + ring.Size(plan.Rings[i]) + plan.Tray(i)
+}
 
-// MapLink maps a range of a link, and returns its head and its ring's memory.
-func (g *Group) MapLink(off int64, capacity int) (*layout.Link, []byte, error) {
-	mem, err := g.Job.Map(off, LinkLen(capacity))
-	if err != nil {
-		return nil, nil, err
+// MapLink maps a range of a link, which is n bytes long.
+func (g *Group) MapLink(off int64, n int) ([]byte, error) {
+	mem, err := g.Job.Map(off, n)
+	if err == nil {
+		g.mappings = append(g.mappings, mem)
 	}
-	g.mappings = append(g.mappings, mem)
-	return layout.At[layout.Link](mem), mem[layout.LinkSize:], nil
+	return mem, err
 }
 
 func (g *Group) unmapLinks() {
@@ -36,22 +37,23 @@ func (g *Group) unmapLinks() {
 
 // freeLinks frees the links of all the members.
 func (g *Group) freeLinks() {
-	rings := tune.ForMail(g.Size).Rings
+	plan := tune.ForMail(g.Size)
 	for member := range g.Members {
 		offs := g.LinksTo(member)
 		for i := range offs {
-			g.freeChain(offs[i].Load(), rings)
+			g.freeChain(&plan, 0, offs[i].Load())
 		}
 	}
 }
 
-func (g *Group) freeChain(off int64, rings []int) {
-	if off == 0 || len(rings) == 0 {
+// freeChain frees a link's ranges from number i, which is at off.
+func (g *Group) freeChain(plan *tune.Mail, i int, off int64) {
+	if off == 0 || i == len(plan.Rings) {
 		return
 	}
-	if mem, err := g.Job.Map(off, LinkLen(rings[0])); err == nil {
-		g.freeChain(layout.At[layout.Link](mem).Next.Load(), rings[1:])
+	if mem, err := g.Job.Map(off, LinkLen(plan, i)); err == nil {
+		g.freeChain(plan, i+1, layout.At[layout.Link](mem).Next.Load())
 		g.Job.Unmap(mem)
 	}
-	g.Job.Release(off, LinkLen(rings[0]))
+	g.Job.Release(off, LinkLen(plan, i))
 }

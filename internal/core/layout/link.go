@@ -12,7 +12,8 @@ const (
 )
 
 // A link carries one member's messages to another. It is a chain of ranges, each a
-// Link and then a ring larger than the one before. Later ranges use only Next.
+// Link and then a ring larger than the one before. The second ends with the link's tray.
+// Later ranges use only Next and TrayTaken.
 
 // Link is the head of one of a link's ranges.
 type Link struct {
@@ -27,7 +28,13 @@ type Link struct {
 
 	// Consumed is the credit that the receiver has given back.
 	Consumed atomic.Uint64
-	_        [spacing - 8]byte
+	// Took is the nanoseconds that the receiver spent on a timed message. The sender clears it.
+	Took atomic.Int64
+	_    [spacing - 16]byte
+
+	// TrayTaken is 1 from when either member claims the tray until the other has read it.
+	TrayTaken atomic.Uint32
+	_         [spacing - 4]byte
 
 	// Withdrawn counts the offers that the sender has taken back, including
 	// those whose envelope has not yet found room in the ring.
@@ -48,20 +55,30 @@ const (
 
 // An Envelope starts every record in a link's ring.
 type Envelope struct {
-	Kind  EnvelopeKind
-	Tag   int32
-	Elem  Elem
-	Count int64  // of elements in the whole message
-	ID    uint64 // of an offered message
+	Kind EnvelopeKind
+	// Tray says where the data is, if not in the record, which then holds its length.
+	Tray   uint8
+	Recipe uint8 // its number in the list that both ends have
+	Timed  uint8 // 1 if the sender wants to know what the message took
+	Tag    int32
+	Elem   Elem
+	Count  int64  // of elements in the whole message
+	ID     uint64 // of an offered message
 }
 
+// The trays in an Envelope.
+const (
+	SendersTray   = 1 + iota // that of the link which the record is in
+	ReceiversTray            // that of the link in the other direction
+)
+
 // An EnvelopeKind says what a record in a link's ring is.
-type EnvelopeKind uint32
+type EnvelopeKind uint8
 
 // The kinds of envelope.
 const (
 	Eager     EnvelopeKind = 1 + iota // a message, with all its data
-	Offered                           // a message whose data waits for a grant
+	Offered                           // a message whose data waits for a grant, with its region.Place
 	Data                              // the next chunk of the granted message
 	Written                           // the granted message is all in the lent buffer
 	Withdrawn                         // an offered message is not coming after all

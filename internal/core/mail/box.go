@@ -19,8 +19,9 @@
 // Box, and whichever goroutine is waiting advances all of them.
 //
 // exchange.go is the short way for short messages. send.go and recv.go are the two ends of
-// a link, and loan.go the single copy. match.go pairs messages with receives. wait.go has
-// all the waiting, and giveup.go what follows when it ends too soon.
+// a link. choice.go picks a long message's recipe, copy.go follows it, and loan.go is the single
+// copy. match.go pairs messages with receives. wait.go has all the waiting, and giveup.go what
+// follows when it ends too soon.
 package mail
 
 import (
@@ -34,6 +35,7 @@ import (
 	"github.com/huddle/huddle/internal/core/group"
 	"github.com/huddle/huddle/internal/core/layout"
 	"github.com/huddle/huddle/internal/core/tune"
+	"github.com/huddle/huddle/internal/machine/kernel"
 	"github.com/huddle/huddle/internal/machine/region"
 )
 
@@ -48,6 +50,8 @@ type Request struct {
 	Elem  layout.Elem
 	Data  []byte
 	Count int // of elements in Data, which may have no size
+
+	paired, mutual bool // it is a SendRecv's send; and the receive names the same peer
 }
 
 // Status describes a message that has arrived.
@@ -64,12 +68,12 @@ type transfer struct {
 	wildNode node[transfer] // among the posted receives from any source
 
 	id       uint64 // of the offer, for a rendezvous
-	chunk    int    // the most of a send in one record
 	withdraw bool   // all that is left of this send is to say that it is off
 
 	status Status   // of the message that a receive has matched
 	offer  *message // that it has claimed, until the data starts to arrive
 	from   *inLink  // from the claim on
+	into   []byte   // where the offer's data goes, from the grant on
 }
 
 func (t *transfer) succeeded() bool { return t.call != nil && !t.pending && t.err == nil }
@@ -114,10 +118,16 @@ type Box struct {
 	mu        sync.Mutex // for what follows, and for the calls
 	calls     list[Call] // from Submit until Wait returns
 	spare     []*Call
-	submitted int          // counts calls
-	moves     int          // counts everything that has changed
-	cloned    int          // bytes
-	refs      []layout.Ref // scratch
+	submitted int // counts calls
+	moves     int // counts everything that has changed
+	cloned    int // bytes
+
+	// Scratch.
+	refs   []layout.Ref
+	copies [2]kernel.Copy
+	word   [wordSize]byte
+
+	menu
 	sender
 	receiver
 	matcher
@@ -128,6 +138,7 @@ type Box struct {
 func NewBox(g *group.Group) *Box {
 	b := &Box{g: g, plan: tune.ForMail(g.Size), scope: g.Job.Scope()}
 	b.posted, b.unexpected = index[transfer]{}, index[message]{}
+	b.ResetRecipes()
 	return b
 }
 
@@ -170,7 +181,7 @@ func (b *Box) Settle() {
 	defer b.mu.Unlock()
 }
 
-// check returns the reason why a call cannot start, if there is one.
+// check returns the reason why a call cannot start, if there is one. It marks a SendRecv's send.
 func (b *Box) check(ctx context.Context, send, recv *Request) error {
 	g := b.g
 	for _, r := range [...]*Request{send, recv} {
@@ -182,8 +193,11 @@ func (b *Box) check(ctx context.Context, send, recv *Request) error {
 			return fault.Invalid(g.Rank, "tag %d is not between 0 and %d", r.Tag, math.MaxInt32)
 		}
 	}
-	if send != nil && recv != nil && region.Overlap(send.Data, recv.Data) {
-		return fault.Invalid(g.Rank, "dst and src overlap")
+	if send != nil && recv != nil {
+		if region.Overlap(send.Data, recv.Data) {
+			return fault.Invalid(g.Rank, "dst and src overlap")
+		}
+		send.paired, send.mutual = true, send.Peer == recv.Peer
 	}
 	if err := g.Err(ctx); err != nil {
 		return err
@@ -205,7 +219,7 @@ func (b *Box) start(send, recv *Request, sent bool) *Call {
 	c.number = b.submitted
 	b.calls.push(&c.node, c)
 	if send != nil {
-		c.send = transfer{Request: *send, call: c, pending: !sent, chunk: b.chunk(send, recv)}
+		c.send = transfer{Request: *send, call: c, pending: !sent}
 		c.src = region.Hold(send.Data)
 	}
 	if c.send.pending {

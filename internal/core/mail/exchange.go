@@ -30,7 +30,7 @@ func (b *Box) Exchange(ctx context.Context, send, recv *Request, report *Report)
 	if b.submitted%callsPerAdvance == 0 && b.waiting.first() != nil {
 		b.advance(b.plan.Eager)
 	}
-	sent := send != nil && len(send.Data) <= b.chunk(send, recv) && b.sendNow(send)
+	sent := send != nil && b.sendNow(send)
 	if sent && b.overtaken() {
 		return Status{}, fault.Closed()
 	}
@@ -50,7 +50,7 @@ func (b *Box) Exchange(ctx context.Context, send, recv *Request, report *Report)
 // sendNow sends r as an eager message if it has nothing to wait for, and reports whether it did.
 func (b *Box) sendNow(r *Request) bool {
 	l := b.linkTo(r.Peer)
-	return l.queued.first() == nil && !b.g.Gone(r.Peer) && b.hasCredit(l, len(r.Data)) && b.putEager(l, r)
+	return l.queued.first() == nil && !b.g.Gone(r.Peer) && b.mayBeEager(l, r) && b.putEager(l, r)
 }
 
 // recvNow receives r if the next record from its source is an eager message that is
@@ -69,15 +69,13 @@ func (b *Box) recvNow(r *Request) (Status, bool) {
 		cpu.Pause()
 		record, _ = l.ring.Peek()
 	}
-	if len(record) < layout.EnvelopeSize {
-		return Status{}, false
-	}
-	shared, data := layout.Record(record)
-	e := *shared
+	var e layout.Envelope
+	data := b.unpack(l, record, &e)
 	if !b.isEager(&e, data) || r.Tag != Any && r.Tag != int(e.Tag) || !r.suits(&e) || b.firstPosted(l.peer, e.Tag) != nil {
 		return Status{}, false
 	}
-	l.consume(r.Data, data)
+	b.take(l, &e, r.Data[:len(data)], 0, data)
+	l.consume(len(data))
 	l.owing = true
 	if len(data) > maxOwed {
 		b.repay(l)

@@ -6,10 +6,9 @@ import (
 	"github.com/huddle/huddle/internal/core/fault"
 	"github.com/huddle/huddle/internal/core/layout"
 	"github.com/huddle/huddle/internal/machine/buffer"
-	"github.com/huddle/huddle/internal/machine/cpu"
 )
 
-// A long message is copied once if its sender can reach the receive's buffer: any slice
+// A long message can be copied once if its sender can reach the receive's buffer: any slice
 // of a goroutine rank, or memory from Alloc. The receiver lends the buffer with its
 // grant. The sender fills it a stride at a time, changing Link.Loan with a
 // compare-and-swap before and after each, and then says so through the ring. A receiver
@@ -30,8 +29,7 @@ func (b *Box) lendable(dst []byte) (ok bool) {
 }
 
 // lend tells l's sender, before a grant, whether it may write to the receive's buffer.
-func (b *Box) lend(l *inLink, t *transfer) {
-	dst := t.Data[:t.size()]
+func (b *Box) lend(l *inLink, dst []byte) {
 	if l.lent = len(dst) > b.plan.Eager && b.lendable(dst); !l.lent {
 		l.shared.Loan.Store(layout.LoanNone)
 		return
@@ -96,6 +94,6 @@ func (b *Box) writeStride(l *outLink) (n int, err error) {
 		return 0, fault.Damaged("a receive's buffer is not as long as its message")
 	}
 	n = min(len(dst)-t.moved, b.plan.Stride)
-	cpu.Publish(dst[t.moved:][:n], t.Data[t.moved:])
+	b.publish(b.recipe(&l.chunks), dst[t.moved:], t.Data[t.moved:][:n])
 	return n, nil
 }

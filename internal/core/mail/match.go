@@ -9,7 +9,6 @@ import (
 	"github.com/huddle/huddle/internal/core/fault"
 	"github.com/huddle/huddle/internal/core/group"
 	"github.com/huddle/huddle/internal/core/layout"
-	"github.com/huddle/huddle/internal/machine/cpu"
 	"github.com/huddle/huddle/internal/machine/stopwatch"
 )
 
@@ -38,7 +37,7 @@ type matcher struct {
 type message struct {
 	layout.Envelope
 	link    *inLink
-	data    []byte           // of an eager message
+	data    []byte           // of an eager message, or the place of an offered one
 	nodes   [4]node[message] // in the order of keys
 	taker   *transfer        // the receive that has claimed an offer
 	claimed node[message]
@@ -145,12 +144,13 @@ func (b *Box) firstFor(m *message) *transfer { return b.firstUnder(m.link.peer, 
 func (b *Box) arrive(l *inLink, e *layout.Envelope, data []byte) {
 	t := b.firstPosted(l.peer, e.Tag)
 	if t != nil && e.Kind == layout.Eager && t.Kind == layout.Recv && t.suits(e) && b.unexpected[t.key()].first() == nil {
-		b.deliver(t, l, e, data)
+		b.take(l, e, t.Data[:len(data)], 0, data)
+		b.deliver(t, l, e)
 		return
 	}
 	m := b.blanks.get(len(data))
 	*m = message{Envelope: *e, link: l, data: m.data[:len(data)]}
-	cpu.Fetch(m.data, data)
+	b.take(l, e, m.data, 0, data)
 	for i, k := range keys(l.peer, e.Tag) {
 		b.unexpected.push(k, &m.nodes[i], m)
 	}
@@ -187,7 +187,8 @@ func (b *Box) pair(t *transfer, m *message) {
 		m.probed = true
 		b.complete(t, nil)
 	case m.Kind == layout.Eager:
-		b.deliver(t, m.link, &m.Envelope, m.data)
+		copy(t.Data, m.data)
+		b.deliver(t, m.link, &m.Envelope)
 		b.discard(m)
 	default:
 		b.claim(t, m)
@@ -239,11 +240,11 @@ func (b *Box) unsuited(t *transfer, m *message) error {
 		fault.ErrMismatch, m.link.peer, m.Count, m.Elem, m.Tag, b.g.Rank, want, t.Count)
 }
 
-// deliver gives t an eager message, and the sender its credit back.
-func (b *Box) deliver(t *transfer, l *inLink, e *layout.Envelope, data []byte) {
-	l.consume(t.Data, data)
-	l.shared.Consumed.Store(l.consumed)
+// deliver ends a receive that has its eager message, and gives the sender its credit back.
+func (b *Box) deliver(t *transfer, l *inLink, e *layout.Envelope) {
 	t.status = statusOf(l, e)
+	l.consume(t.size())
+	l.shared.Consumed.Store(l.consumed)
 	b.complete(t, nil)
 }
 

@@ -1,13 +1,16 @@
 package mail
 
 import (
+	"encoding/binary"
 	"maps"
+	"math/bits"
 	"slices"
 	"time"
 
 	"github.com/huddle/huddle/internal/core/fault"
 	"github.com/huddle/huddle/internal/core/layout"
-	"github.com/huddle/huddle/internal/machine/cpu"
+	"github.com/huddle/huddle/internal/machine/buffer"
+	"github.com/huddle/huddle/internal/machine/region"
 	"github.com/huddle/huddle/ring"
 )
 
@@ -29,6 +32,11 @@ type inLink struct {
 	claims  list[message]       // offers that have a receive; the first is granted
 	lent    bool                // with the receive's buffer
 	filling *transfer           // the receive whose data is coming through the ring
+
+	warm  *tray         // the one that this rank read last
+	began time.Duration // when the first record of a timed message was opened, or 0
+	// By bits of length, the recipe of the last message, until a send follows it.
+	led [bits.UintSize]uint8
 
 	withdrawals uint64 // those that have come through the ring
 	consumed    uint64 // credit
@@ -99,7 +107,10 @@ func (b *Box) drain(l *inLink, budget int) bool {
 		}
 		record, err := b.peek(l)
 		if record != nil {
-			err = b.open(l, record)
+			var e layout.Envelope
+			data := b.unpack(l, record, &e)
+			err = b.open(l, &e, data)
+			budget -= layout.RecordLen(len(data))
 		}
 		switch {
 		case err != nil:
@@ -107,7 +118,6 @@ func (b *Box) drain(l *inLink, budget int) bool {
 			return true
 		case record != nil:
 			b.release(l)
-			budget -= len(record)
 		case gone:
 			b.endLink(l)
 		case b.g.Gone(l.peer):
@@ -144,23 +154,17 @@ func (b *Box) peek(l *inLink) ([]byte, error) {
 }
 
 // open acts on one record from l.
-func (b *Box) open(l *inLink, record []byte) error {
-	if len(record) < layout.EnvelopeSize {
-		return fault.Damaged("a message has no envelope")
-	}
-	shared, data := layout.Record(record)
-	e := *shared
+func (b *Box) open(l *inLink, e *layout.Envelope, data []byte) error {
 	switch {
-	case b.isEager(&e, data):
-		b.arrive(l, &e, data)
-	case e.Kind == layout.Offered && e.Tag >= 0 && e.Count >= 0:
-		b.arrive(l, &e, nil)
+	case b.isEager(e, data), e.Kind == layout.Offered && e.Tag >= 0 && e.Count >= 0 && len(data) == wordSize:
+		b.arrive(l, e, data)
 	case e.Kind == layout.Withdrawn:
 		b.withdraw(l, e.ID)
 	case e.Kind == layout.Data && b.accept(l, e.ID) && len(data) <= l.filling.size()-l.filling.moved:
-		cpu.Fetch(l.filling.Data[l.filling.moved:], data)
+		b.take(l, e, l.filling.into, l.filling.moved, data)
 		b.filled(l, len(data))
 	case e.Kind == layout.Written && l.lent && b.accept(l, e.ID):
+		b.take(l, e, l.filling.into, l.filling.size(), nil)
 		b.filled(l, l.filling.size()-l.filling.moved)
 	default:
 		return fault.Damaged("a message's envelope is wrong")
@@ -173,11 +177,8 @@ func (b *Box) isEager(e *layout.Envelope, data []byte) bool {
 	return e.Kind == layout.Eager && e.Tag >= 0 && e.Count >= 0 && len(data) <= b.plan.Swap && e.Count*int64(e.Elem.Size()) == int64(len(data))
 }
 
-// consume copies an eager message to its receive, which frees its credit.
-func (l *inLink) consume(dst, data []byte) {
-	cpu.Fetch(dst, data)
-	l.consumed += uint64(len(data) + messageCost)
-}
+// consume frees the credit of an eager message of n bytes.
+func (l *inLink) consume(n int) { l.consumed += uint64(n + messageCost) }
 
 func (b *Box) repay(l *inLink) {
 	if l.owing {
@@ -217,6 +218,9 @@ func (b *Box) filled(l *inLink, n int) {
 	l.streamed += n
 	b.progress(t, n)
 	if t.moved == t.size() {
+		if buffer.Address(t.into) != buffer.Address(t.Data) {
+			copy(t.Data, t.into)
+		}
 		b.endFill(l)
 		b.finish(t, nil)
 	}
@@ -249,9 +253,16 @@ func (b *Box) unclaim(m *message) {
 	}
 }
 
+// grant asks for the data of a claimed offer. If the receive's buffer overlaps the send's, the
+// data waits in a copy until the sender has read it all.
 func (b *Box) grant(m *message) {
-	if l := m.link; !l.ended {
-		b.lend(l, m.taker)
+	if l, t := m.link, m.taker; !l.ended {
+		t.into = t.Data[:t.size()]
+		src, n := binary.NativeEndian.Uint64(m.data), uint64(t.size())
+		if dst, _ := region.Place(t.into); max(src, dst) < min(src, dst)+n {
+			t.into = make([]byte, n)
+		}
+		b.lend(l, t.into)
 		l.shared.Grant.Store(2 * m.ID)
 		b.ring(l.peer)
 		b.moves++

@@ -1,12 +1,16 @@
 package mail
 
 import (
+	"encoding/binary"
 	"sync/atomic"
 
 	"github.com/huddle/huddle/internal/core/group"
 	"github.com/huddle/huddle/internal/core/job"
 	"github.com/huddle/huddle/internal/core/layout"
+	"github.com/huddle/huddle/internal/core/tune"
 	"github.com/huddle/huddle/internal/machine/cpu"
+	"github.com/huddle/huddle/internal/machine/region"
+	"github.com/huddle/huddle/internal/machine/stopwatch"
 	"github.com/huddle/huddle/ring"
 )
 
@@ -23,21 +27,25 @@ type chain struct {
 	peer   int
 	shared *layout.Link  // the first range's head
 	loan   *job.Loan     // how goroutine ranks pass a buffer
+	tray   tray          // from the second range on
 	ranges int           // how many this end has reached
 	next   *atomic.Int64 // where the offset of the one after them goes
 }
 
 // extend maps the next range, which is at off, and returns its ring's memory.
 func (b *Box) extend(c *chain, off int64) ([]byte, error) {
-	head, mem, err := b.g.MapLink(off, b.plan.Rings[c.ranges])
+	mem, err := b.g.MapLink(off, group.LinkLen(&b.plan, c.ranges))
 	if err != nil {
 		return nil, err
 	}
+	head, ringEnd := layout.At[layout.Link](mem), len(mem)-b.plan.Tray(c.ranges)
 	if c.ranges == 0 {
 		c.shared, c.loan = head, &b.g.Job.Loans(layout.NewHandle(off, 1))[0]
+	} else if ringEnd < len(mem) {
+		c.tray = tray{mem[ringEnd:], &head.TrayTaken}
 	}
 	c.ranges, c.next = c.ranges+1, &head.Next
-	return mem, nil
+	return mem[layout.LinkSize:ringEnd], nil
 }
 
 type outLink struct {
@@ -47,13 +55,14 @@ type outLink struct {
 
 	queued    list[transfer] // not yet in the ring, in the order they were submitted
 	offered   map[uint64]*transfer
-	streaming *transfer // the granted send, once it has begun
-	direct    bool      // it goes straight to a buffer that the receiver has lent
+	streaming *transfer       // the granted send, once it has begun
+	chunks    layout.Envelope // of its data; Written if that goes straight to a lent buffer
 	lastID    uint64
 	streamed  int // bytes, in all
 	announced int // envelopes that may have had to wait
 
 	spent, consumed uint64 // credit
+	timing
 }
 
 func (b *Box) submitSend(t *transfer) {
@@ -79,7 +88,7 @@ func (b *Box) linkTo(peer int) *outLink {
 
 // grow moves l on to a new and larger ring.
 func (b *Box) grow(l *outLink) error {
-	j, n, next := b.g.Job, group.LinkLen(b.plan.Rings[l.ranges]), l.next
+	j, n, next := b.g.Job, group.LinkLen(&b.plan, l.ranges), l.next
 	off, err := j.Carve(n)
 	if err != nil {
 		return err
@@ -153,11 +162,12 @@ func (b *Box) putEnvelope(l *outLink, t *transfer) bool {
 	case t.withdraw:
 		e.Kind, e.ID = layout.Withdrawn, t.id
 		return b.put(l, &e, nil)
-	case len(t.Data) <= t.chunk && b.hasCredit(l, len(t.Data)):
+	case b.mayBeEager(l, &t.Request):
 		return b.putEager(l, &t.Request)
 	}
 	e.ID = l.lastID + 1
-	if !l.holds(len(t.nextChunk())) || !b.put(l, &e, nil) {
+	place, _ := region.Place(t.Data)
+	if !l.holds(min(len(t.Data), b.plan.Swap)) || !b.putWord(l, &e, place) {
 		return false
 	}
 	l.lastID, t.id, l.offered[e.ID] = e.ID, e.ID, t
@@ -165,10 +175,21 @@ func (b *Box) putEnvelope(l *outLink, t *transfer) bool {
 }
 
 func (b *Box) putEager(l *outLink, r *Request) bool {
-	if e := r.envelope(layout.Eager); !l.holds(len(r.Data)) || !b.put(l, &e, r.Data) {
+	e, n := r.envelope(layout.Eager), len(r.Data)
+	switch {
+	case !l.holds(n):
 		return false
+	case n < tune.MinMail:
+		if !b.put(l, &e, r.Data) {
+			return false
+		}
+	case b.reserve(l, n) == nil:
+		return false
+	default:
+		b.choose(l, r, tune.OnePiece, &e)
+		b.putData(l, &e, r.Data)
 	}
-	l.spent += uint64(len(r.Data) + messageCost)
+	l.spent += uint64(n + messageCost)
 	return true
 }
 
@@ -179,18 +200,12 @@ func (r *Request) envelope(kind layout.EnvelopeKind) layout.Envelope {
 // holds reports whether l's ring is large enough for a record with n bytes of data.
 func (l *outLink) holds(n int) bool { return l.ring != nil && layout.RecordLen(n) <= l.ring.MaxChunk() }
 
-// chunk returns the most that one record carries of a call's send. A rank whose own
-// buffer can be lent expects the same of its peer. A rendezvous then saves a copy, which
-// pays for it from about twice the eager limit.
-func (b *Box) chunk(send, recv *Request) int {
-	if recv == nil || len(send.Data) >= 2*b.plan.Eager && b.lendable(recv.Data) {
-		return b.plan.Eager
+// mayBeEager reports whether a send is short enough, and l has the credit for it.
+func (b *Box) mayBeEager(l *outLink, r *Request) bool {
+	if len(r.Data) > b.plan.Swap || len(r.Data) > b.plan.Eager && !r.paired {
+		return false
 	}
-	return b.plan.Swap
-}
-
-func (b *Box) hasCredit(l *outLink, n int) bool {
-	need, credit := l.spent+uint64(n+messageCost), uint64(b.plan.Credit)
+	need, credit := l.spent+uint64(len(r.Data)+messageCost), uint64(b.plan.Credit)
 	if need-l.consumed > credit {
 		l.consumed = l.shared.Consumed.Load()
 	}
@@ -201,29 +216,35 @@ func (b *Box) hasCredit(l *outLink, n int) bool {
 // lets two ranks that exchange messages read each other's chunks while those are
 // still in cache.
 func (b *Box) stream(l *outLink) {
-	t, done := l.streaming, false
-	switch {
+	switch t := l.streaming; {
 	case t == nil:
 		b.begin(l) // The first chunk waits a pass, in which this rank may owe a grant too.
-	case l.direct:
+	case l.chunks.Kind == layout.Written:
 		if t.moved < len(t.Data) {
 			b.fail(b.fillLoan(l))
 		}
-		done = t.moved == len(t.Data) && b.put(l, &layout.Envelope{Kind: layout.Written, ID: t.id}, nil)
-	case b.put(l, &layout.Envelope{Kind: layout.Data, ID: t.id}, t.nextChunk()):
-		n := len(t.nextChunk())
-		l.streamed += n
-		b.progress(t, n)
-		done = t.moved == len(t.Data)
-	}
-	if done {
-		l.streaming = nil
-		b.finish(t, nil)
+		if t.moved == len(t.Data) && b.put(l, &l.chunks, nil) {
+			b.sent(l, 0)
+		}
+	case b.putData(l, &l.chunks, b.nextChunk(l)):
+		b.sent(l, len(b.nextChunk(l)))
 	}
 }
 
-func (t *transfer) nextChunk() []byte {
-	return t.Data[t.moved:min(t.moved+t.chunk, len(t.Data))]
+func (b *Box) nextChunk(l *outLink) []byte {
+	rest := l.streaming.Data[l.streaming.moved:]
+	return rest[:min(len(rest), int(b.recipe(&l.chunks).Chunk))]
+}
+
+// sent follows a record with n more bytes of l's streaming send.
+func (b *Box) sent(l *outLink, n int) {
+	t := l.streaming
+	l.streamed += n
+	b.progress(t, n)
+	if t.moved == len(t.Data) {
+		l.streaming = nil
+		b.finish(t, nil)
+	}
 }
 
 // begin takes up the receiver's grant, if there is one. It waits
@@ -234,12 +255,17 @@ func (b *Box) begin(l *outLink) {
 	}
 	grant := l.shared.Grant.Load()
 	t := l.offered[grant/2]
-	if t == nil || grant%2 != 0 || b.reserve(l, len(t.nextChunk())) == nil || !l.shared.Grant.CompareAndSwap(grant, grant+1) {
+	if t == nil || grant%2 != 0 || b.reserve(l, min(len(t.Data), b.plan.Swap)) == nil || !l.shared.Grant.CompareAndSwap(grant, grant+1) {
 		return
 	}
 	b.moves++
 	delete(l.offered, t.id)
-	l.streaming, l.direct = t, l.shared.Loan.Load() != layout.LoanNone
+	l.streaming, l.chunks = t, layout.Envelope{Kind: layout.Data, ID: t.id}
+	if l.shared.Loan.Load() != layout.LoanNone {
+		b.choose(l, &t.Request, tune.Lendable, &l.chunks)
+	} else if len(t.Data) >= tune.MinMail {
+		b.choose(l, &t.Request, tune.Staged, &l.chunks)
+	}
 }
 
 // reserve returns room for a record with n bytes of data, or nil.
@@ -257,11 +283,23 @@ func (b *Box) put(l *outLink, e *layout.Envelope, data []byte) bool {
 	}
 	envelope, room := layout.Record(record)
 	*envelope = *e
-	cpu.Publish(room, data)
+	if e.Recipe == 0 {
+		cpu.Publish(room, data)
+	} else {
+		b.publish(b.recipe(e), room, data)
+	}
+	if e.Timed != 0 && l.first == 0 {
+		l.first = max(stopwatch.Now()-l.began, 1)
+	}
 	l.ring.Commit()
 	b.ring(l.peer)
 	b.moves++
 	return true
+}
+
+// putWord adds a record that holds one number.
+func (b *Box) putWord(l *outLink, e *layout.Envelope, word uint64) bool {
+	return b.put(l, e, binary.NativeEndian.AppendUint64(b.word[:0], word))
 }
 
 // overtaken reports, after the last record of a send, whether Close may have come before

@@ -1,6 +1,14 @@
 package tune
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+
+	"github.com/huddle/huddle/internal/machine/cpu"
+)
+
+// MinMail is the shortest message that has a recipe.
+const MinMail = 8 << 10
 
 // Mail is the sizes, in bytes, for one group's messages.
 type Mail struct {
@@ -27,4 +35,92 @@ func ForMail(size int) Mail {
 	m.Credit = 16 * m.Eager
 	m.Rings = slices.Compact([]int{max(m.Eager/4, 2<<10), 4 * m.Swap, m.Credit})
 	return m
+}
+
+// Tray returns the size of the tray that comes with a link's ring number i.
+func (m *Mail) Tray(i int) int {
+	if i == 1 {
+		return m.Swap
+	}
+	return 0
+}
+
+// A message's chunks go in trays if its recipe's Ahead is 1, and otherwise in the ring, as many at
+// once as that holds. These are the numbers of the recipes that messages choose among.
+const (
+	plainMail = iota // also for those that choose none
+	trayWoven
+	trayWovenShort
+	trayCopied
+	trayStreamed
+	ringCopied
+	ringMoved
+	ringWrittenBack
+	directCopied
+)
+
+// MailRecipes returns all the recipes that a group's messages may have, by number.
+func (p *Plan) MailRecipes() []Recipe {
+	m := ForMail(p.Shape.Size)
+	short := int32(m.Eager)
+	list := []Recipe{
+		plainMail:       {Copy: p.copy, Ahead: maxAhead},
+		trayWoven:       {Copy: p.copy, Weave: true},
+		trayWovenShort:  {Copy: p.copy, Weave: true, Chunk: short},
+		trayCopied:      {Copy: p.copy},
+		trayStreamed:    {Copy: cpu.Stream, Chunk: short},
+		ringCopied:      {Copy: p.copy, Chunk: short, Ahead: maxAhead},
+		ringMoved:       {Copy: cpu.Memmove, Chunk: short, Ahead: maxAhead},
+		ringWrittenBack: {Copy: p.copy, Weave: true, WriteBack: true, Chunk: short, Ahead: maxAhead},
+		directCopied:    {Copy: p.copy, Direct: true, Ahead: maxAhead},
+	}
+	if chosen := p.chosen(); chosen != nil {
+		list = append(list[:1], chosen...)
+	}
+	for i := range list {
+		r := &list[i]
+		r.Chunk, r.Ahead, r.Threads = min(cmp.Or(max(r.Chunk, 0), maxChunk), int32(m.Swap)), max(r.Ahead, 1), 0
+	}
+	return list
+}
+
+// chosen returns the recipes that a test or the user has asked for, or nil.
+func (p *Plan) chosen() []Recipe {
+	if p.Contenders == nil && p.Pinned != nil {
+		return []Recipe{*p.Pinned}
+	}
+	return p.Contenders
+}
+
+// MailCandidates returns the numbers of the recipes worth trying on messages of from bytes to twice
+// that. The first is the one to start with. mutual says that the receiver is sending to the sender too.
+func (p *Plan) MailCandidates(way Way, bytes int, mutual bool) (numbers []uint8) {
+	switch {
+	case p.chosen() != nil:
+		for i := range p.chosen() {
+			numbers = append(numbers, uint8(1+i))
+		}
+		return numbers
+	case p.Crowd > 1 && way == Lendable: // Ranks take turns, so their times would show little.
+		return []uint8{directCopied}
+	case p.Crowd > 1:
+		return []uint8{plainMail}
+	case mutual:
+		numbers = []uint8{trayWoven, trayCopied, ringCopied}
+	default:
+		numbers = []uint8{ringCopied, ringWrittenBack, ringMoved}
+	}
+	if way != OnePiece || !mutual {
+		numbers = append(numbers, trayWovenShort)
+	}
+	if p.uncached(bytes) {
+		numbers = append(numbers, trayStreamed)
+	}
+	switch { // Only trays can match a single copy, and only a mutual exchange gains much from them.
+	case way == Lendable && mutual:
+		return slices.Insert(numbers, 1, directCopied)
+	case way == Lendable:
+		return slices.Insert(numbers, 0, directCopied)
+	}
+	return numbers
 }

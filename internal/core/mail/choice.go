@@ -1,0 +1,101 @@
+package mail
+
+import (
+	"math/bits"
+	"slices"
+	"time"
+
+	"github.com/huddle/huddle/internal/core/layout"
+	"github.com/huddle/huddle/internal/core/tune"
+	"github.com/huddle/huddle/internal/machine/stopwatch"
+)
+
+// A menu picks the recipes of messages, and learns from the times of some which is fastest.
+// The sender picks, and each envelope tells the receiver.
+//
+// A message's cost is the sender's time until its first data is out, plus the receiver's from then
+// on, which comes back in Link.Took. Neither includes a wait for the other to begin.
+//
+//	sender      |-- first chunk --|-- the others --|
+//	receiver                           |------- all chunks -------|
+//	cost        |-----------------|  + |--------------------------|
+//
+// Two ranks that send to each other gain from trays only if both use them, which neither would
+// find out alone. So the higher rank follows the lower one's last message of that size.
+type menu struct {
+	recipes  []tune.Recipe // by the numbers in envelopes
+	contests map[class]*contest
+	favorite uint8 // for messages like the last that had a recipe
+}
+
+// A class is messages that are alike enough for one recipe.
+type class struct {
+	peer   int
+	way    tune.Way
+	size   uint8 // bits in the length
+	mutual bool
+}
+
+// A contest is the recipes of one class, and what is known of them.
+type contest struct {
+	numbers []uint8
+	tune.Chooser
+}
+
+// A timing is that of one message. A link has one at a time.
+type timing struct {
+	owed         *contest // nil once it has been reported
+	bytes        int
+	began, first time.Duration // first is 0 until the first data is out
+}
+
+// ResetRecipes takes up the recipes of the group's plan, and forgets all times.
+func (b *Box) ResetRecipes() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.menu = menu{recipes: b.g.Plan.MailRecipes(), contests: map[class]*contest{}}
+}
+
+// Recipe returns the recipe that has been fastest for messages like the last one that this rank
+// sent with a recipe.
+func (b *Box) Recipe() (r tune.Recipe, ok bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.recipes[b.favorite], b.favorite != 0
+}
+
+// recipe returns that of a record. Any is right for any data, so a damaged number does no harm.
+func (b *Box) recipe(e *layout.Envelope) *tune.Recipe {
+	return &b.recipes[min(int(e.Recipe), len(b.recipes)-1)]
+}
+
+// choose writes in e how a message is to go that way. Nothing but a failure may then keep it from going.
+func (b *Box) choose(l *outLink, r *Request, way tune.Way, e *layout.Envelope) {
+	if l.owed != nil && l.shared.Took.Load() != 0 {
+		l.owed.Report((int64(l.first) + min(l.shared.Took.Swap(0), int64(time.Hour))) << 18 / int64(l.bytes))
+		l.owed = nil
+	}
+	in := b.linkFrom(l.peer)
+	c := class{l.peer, way, uint8(bits.Len(uint(len(r.Data)))), r.mutual || in.wanted > 0}
+	k := b.contests[c]
+	if k == nil {
+		bytes := 1 << c.size >> 1
+		numbers := b.g.Plan.MailCandidates(way, bytes, c.mutual)
+		k = &contest{numbers, tune.NewChooser(len(numbers), bytes)}
+		b.contests[c] = k
+	}
+	next, timed := k.Next()
+	e.Recipe, b.favorite = k.numbers[next], k.numbers[k.Champion()]
+	switch led := in.led[c.size]; {
+	case c.mutual && l.peer < b.g.Rank && slices.Contains(k.numbers, led):
+		e.Recipe, b.favorite, in.led[c.size] = led, led, 0
+	case !timed:
+		k.Advance()
+	case l.owed == nil:
+		k.Advance()
+		e.Timed, l.timing = 1, timing{owed: k, bytes: len(r.Data), began: stopwatch.Now()}
+	}
+	if way == tune.Lendable && b.recipe(e).Direct {
+		e.Kind = layout.Written
+	}
+}
