@@ -58,32 +58,32 @@ func (c *Comm) Await(ctx context.Context, op string, earlier *queue.Work) error 
 		g.Me.Trace.Behind.Add(1)
 		defer g.Me.Trace.Behind.Add(-1)
 	}
-	for patience := g.NewPatience(ctx); earlier != nil && !earlier.Finished() && !g.Disturbed(); {
+	for timer := group.NewTimer(ctx, g.Timeouts().Collectives); earlier != nil && !earlier.Finished() && !g.Disturbed(); {
 		failpoint.Hit(ctx, failpoint.BehindStart)
-		patience.Note(g.Progress() + int(c.starts.Load()))
-		if expired := patience.Expired(); expired != nil {
-			return c.report(op, 0, c.expireBehindStart(ctx, expired, &patience))
+		timer.Note(g.Progress() + int(c.starts.Load()))
+		if expired := timer.Expired(); expired != nil {
+			return c.report(op, 0, c.expireBehindStart(ctx, expired, &timer))
 		}
-		timer := time.NewTimer(patience.Nap())
+		nap := time.NewTimer(timer.Nap())
 		select {
 		case <-earlier.Done():
 		case <-ctx.Done():
 		case <-g.Ended():
-		case <-timer.C:
+		case <-nap.C:
 		}
-		timer.Stop()
+		nap.Stop()
 	}
 	return c.report(op, 0, g.Check(ctx))
 }
 
 // expireBehindStart breaks the group because the wait for an earlier Start has ended.
 // If that Start is waiting for peers, it is they who are late.
-func (c *Comm) expireBehindStart(ctx context.Context, expired error, p *group.Patience) error {
+func (c *Comm) expireBehindStart(ctx context.Context, expired error, timer *group.Timer) error {
 	blamed, state := []int{c.g.Rank}, "an earlier Start has not finished"
 	if absent := c.g.Behind(); absent != nil {
 		blamed, state = absent, fault.Have(absent)+" not arrived, so "+state
 	}
-	return c.g.Expire(ctx, c.g.GaveUp(expired, blamed, state, p))
+	return c.g.Expire(ctx, c.g.GaveUp(expired, blamed, state, timer))
 }
 
 // awaitTurn is the slow path of taking the turn for a collective.

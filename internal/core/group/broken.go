@@ -32,7 +32,7 @@ func (g *Group) Err(ctx context.Context) error {
 	case g.Closed():
 		return fault.Closed()
 	}
-	return g.settle(ctx, nil)
+	return g.breakWith(ctx, nil)
 }
 
 // Check returns nil if a collective may go on. Otherwise the group is broken by
@@ -48,65 +48,62 @@ func (g *Group) Check(ctx context.Context) error {
 	if expired := fault.Expiry(ctx); expired != nil {
 		return g.Expire(ctx, fault.Cancelled(ctx, expired, []int{g.Rank}, "this rank gave up"))
 	}
-	return g.settle(ctx, nil)
+	return g.breakWith(ctx, nil)
 }
 
 // Expire breaks the group because ctx or the timeout has ended a call.
 func (g *Group) Expire(ctx context.Context, f *fault.Fault) error {
 	late := errors.Is(f, context.DeadlineExceeded) && !slices.Contains(f.Ranks, g.Rank)
-	return g.settle(ctx, &breach{own: f, peers: fault.Aborted(g.Rank, f.Text), late: late})
+	return g.breakWith(ctx, &reason{own: f, peers: fault.Aborted(g.Rank, f.Text), late: late})
 }
 
 // Abort breaks the group on the caller's behalf.
-func (g *Group) Abort(cause error) error {
-	f := fault.Aborted(g.Rank, cause.Error())
-	return g.Break(f.Also(cause))
-}
+func (g *Group) Abort(cause error) error { return g.Break(fault.Abort(g.Rank, cause)) }
 
 // Fail breaks the group because this member cannot go on, for a reason of its own.
 func (g *Group) Fail(err error) error {
 	own := fault.New(err, []int{g.Rank}, "%v", err)
-	return g.settle(context.Background(), &breach{own: own, peers: fault.Aborted(g.Rank, own.Text)})
+	return g.breakWith(context.Background(), &reason{own: own, peers: fault.Aborted(g.Rank, own.Text)})
 }
 
 // Break breaks the group with a fault that is the same for every member. Like
 // the methods above it returns the group's first error, which may be another.
 func (g *Group) Break(f *fault.Fault) error {
-	return g.settle(context.Background(), &breach{own: f, peers: f})
+	return g.breakWith(context.Background(), &reason{own: f, peers: f})
 }
 
-// A breach is this member's reason to break the group.
-type breach struct {
+// A reason is why this member breaks the group, as it and its peers will report it.
+type reason struct {
 	own, peers *fault.Fault
 	late       bool // own names the ranks that missed a deadline
 }
 
-// settle is firstError, except that a member that has closed the group is told just that.
-// Its peers may by now have broken the group because it left.
-func (g *Group) settle(ctx context.Context, b *breach) error {
-	if first := g.firstError(ctx, b); !g.Closed() {
+// breakWith is firstError, except that a member that has closed the group gets ErrClosed: its
+// peers may by now have broken the group because it left.
+func (g *Group) breakWith(ctx context.Context, r *reason) error {
+	if first := g.firstError(ctx, r); !g.Closed() {
 		return first
 	}
 	return fault.Closed()
 }
 
-// firstError breaks the group with b, unless it is already broken, and returns what
-// this member reports from then on. b may be nil if the group is known to be broken.
-func (g *Group) firstError(ctx context.Context, b *breach) error {
+// firstError breaks the group with r, unless it is already broken, and returns what
+// this member reports from then on. r may be nil if the group is known to be broken.
+func (g *Group) firstError(ctx context.Context, r *reason) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if first := g.first.Load(); first != nil {
 		return first
 	}
 	var f *fault.Fault
-	if b != nil && g.publish(b.peers) {
-		f = b.own
+	if r != nil && g.publish(r.peers) {
+		f = r.own
 	} else {
 		f = g.readCause()
 		// When a peer broke the group and our own wait has expired too, both are
 		// true. Ranks that share a deadline all want to know who was absent.
-		if b != nil && b.late && !errors.Is(f, fault.ErrPeerLost) {
-			f = b.own.Also(fault.ErrAborted)
+		if r != nil && r.late && !errors.Is(f, fault.ErrPeerLost) {
+			f = r.own.Also(fault.ErrAborted)
 		} else if expired := fault.Expiry(ctx); expired != nil {
 			f = f.Also(expired)
 		}

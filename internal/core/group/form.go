@@ -30,7 +30,7 @@ func (g *Group) Form(ctx context.Context, origins []int, name string, timeout ti
 	}
 	f := &forming{
 		parent: g, origins: origins, rank: slices.Index(origins, g.Job.Rank), key: requestKey(origins, name),
-		waiter: g.NewWaiter(), patience: newPatience(ctx, timeout),
+		waiter: g.NewWaiter(), timer: NewTimer(ctx, timeout),
 	}
 	if err := f.post(); err != nil {
 		return nil, err
@@ -84,7 +84,7 @@ type forming struct {
 	request   *atomic.Uint64
 	withdrawn []int // the members that gave up just before this one could answer them
 	waiter    futex.Waiter
-	patience  Patience
+	timer     Timer
 }
 
 func (f *forming) requestsOf(member int) *layout.Requests {
@@ -102,15 +102,6 @@ func (f *forming) find(member int, values ...uint64) *atomic.Uint64 {
 	return nil
 }
 
-func (f *forming) where(is func(member int) bool) (members []int) {
-	for member := range f.origins {
-		if is(member) {
-			members = append(members, member)
-		}
-	}
-	return members
-}
-
 func (f *forming) ring(member int) { f.requestsOf(member).Bell.Ring(f.waiter.Scope) }
 
 func (f *forming) ringAll() {
@@ -120,7 +111,7 @@ func (f *forming) ringAll() {
 }
 
 func (f *forming) sleep(ctx context.Context, ready func() bool) {
-	f.waiter.Sleep(ctx, &f.requestsOf(f.rank).Bell, f.patience.Nap(), func() bool { return ready() || f.parent.Closed() })
+	f.waiter.Sleep(ctx, &f.requestsOf(f.rank).Bell, f.timer.Nap(), func() bool { return ready() || f.parent.Closed() })
 }
 
 // post takes a free entry for this member's request.
@@ -143,17 +134,17 @@ func (f *forming) answered() bool { return f.request.Load() != f.key }
 
 // absent returns the members that have posted no request.
 func (f *forming) absent() []int {
-	return f.where(func(member int) bool { return f.find(member, f.key) == nil })
+	return where(len(f.origins), func(member int) bool { return f.find(member, f.key) == nil })
 }
 
 // dead returns the members that have died. It leaves out those that closed the parent after a
 // death and then exited, unless no others are left to blame.
 func (f *forming) dead() []int {
 	g := f.parent
-	dead := f.where(func(member int) bool { return g.Job.Gone(f.origins[member]) })
+	dead := where(len(f.origins), func(member int) bool { return g.Job.Gone(f.origins[member]) })
 	first := slices.DeleteFunc(slices.Clone(dead), func(member int) bool {
 		i := slices.Index(g.Origins, f.origins[member])
-		return i >= 0 && g.Members[i].Closed.Load() == layout.Bereaved
+		return i >= 0 && g.Members[i].Closed.Load() == layout.LeftAfterDeath
 	})
 	if len(first) > 0 {
 		return first
@@ -169,7 +160,7 @@ func (f *forming) awaitAnswer(ctx context.Context) error {
 		if looks > 0 {
 			f.probe(absent)
 		}
-		f.patience.Note(len(absent))
+		f.timer.Note(len(absent))
 		err := f.trouble(absent)
 		switch {
 		case f.answered():
@@ -209,14 +200,14 @@ func (f *forming) trouble(absent []int) error {
 		}
 		return loss
 	}
-	expired := f.patience.Expired()
+	expired := f.timer.Expired()
 	if expired == nil {
 		return nil
 	}
 	if len(absent) == 0 {
 		absent = []int{0} // It has yet to answer.
 	}
-	return f.parent.Late(expired, absent, &f.patience)
+	return f.parent.late(expired, absent, &f.timer)
 }
 
 // answer makes the block, and gives each member its handle.
@@ -274,9 +265,9 @@ func (f *forming) awaitOpened(ctx context.Context, child *Group) error {
 	for {
 		child.Probe()
 		// As in a step, look for trouble first and at the members' arrival last.
-		disturbed, lost, quitters, expired := child.Disturbed(), child.Lost(), child.Where(quit), f.patience.Expired()
+		disturbed, lost, quitters, expired := child.Disturbed(), child.Lost(), child.Where(quit), f.timer.Expired()
 		absent := child.Where(child.unopened)
-		f.patience.Note(-len(absent))
+		f.timer.Note(-len(absent))
 		var err error
 		switch {
 		case len(absent) == 0:
@@ -291,7 +282,7 @@ func (f *forming) awaitOpened(ctx context.Context, child *Group) error {
 		case len(quitters) > 0:
 			err = child.Break(gaveUp(quitters[0]))
 		case expired != nil:
-			err = child.Expire(ctx, child.Late(expired, absent, &f.patience))
+			err = child.Expire(ctx, child.late(expired, absent, &f.timer))
 		default:
 			f.sleep(ctx, func() bool { return child.Where(child.unopened) == nil || child.Disturbed() || child.anyGone() })
 			continue

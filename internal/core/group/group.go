@@ -4,6 +4,7 @@
 package group
 
 import (
+	"context"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -47,13 +48,14 @@ type Group struct {
 	mu     sync.Mutex
 	asleep bool
 	first  atomic.Pointer[Broken]
-	ended  chan struct{}
-	end    sync.Once
+
+	ended     context.Context // once the group is closed, or this member has seen it broken
+	signalEnd context.CancelFunc
 }
 
 const closedBit = 1 << 30
 
-// family is the open groups of one rank.
+// A family is all the open groups of one rank.
 type family struct {
 	mu     sync.Mutex
 	groups map[*Group]struct{}
@@ -99,7 +101,7 @@ func open(j *job.Job, h layout.Handle, timeouts Timeouts, f *family, ancestors [
 	}
 	g := &Group{
 		Block: layout.View(mem, plan.Shape), Job: j, Plan: plan, Rank: -1,
-		handle: h, mem: mem, family: f, ancestors: ancestors, ended: make(chan struct{}),
+		handle: h, mem: mem, family: f, ancestors: ancestors,
 	}
 	valid := g.Group.Magic == layout.Magic
 	for member, origin := range g.Group.Origins[:size] {
@@ -125,7 +127,8 @@ func open(j *job.Job, h layout.Handle, timeouts Timeouts, f *family, ancestors [
 	g.Me, g.Loans = &g.Members[g.Rank], j.Loans(h)
 	g.step, g.waiter = uint32(j.Header.Tuning.FirstStep), g.NewWaiter()
 	g.SetTimeouts(timeouts)
-	g.openWaits()
+	g.waitedFor, g.shown = make([]atomic.Int64, size), g.WaitsIn(mem[g.WaitsOff(g.Rank):])
+	g.ended, g.signalEnd = context.WithCancel(context.Background())
 	j.Hold()
 	g.list(0, h)
 	f.mu.Lock()
@@ -181,9 +184,7 @@ func (g *Group) Closed() bool { return g.users.Load() >= closedBit }
 
 // Ended returns a channel that is closed once the group is closed, or this
 // member has seen that it is broken.
-func (g *Group) Ended() <-chan struct{} { return g.ended }
-
-func (g *Group) signalEnd() { g.end.Do(func() { close(g.ended) }) }
+func (g *Group) Ended() <-chan struct{} { return g.ended.Done() }
 
 // Close tells the peers that this member has left, and ends its pending calls.
 // The last of those to leave unmaps the memory.
@@ -193,7 +194,11 @@ func (g *Group) Close() {
 	}
 	defer g.Leave()
 	g.users.Or(closedBit)
-	g.Me.Closed.CompareAndSwap(0, g.wayOfLeaving())
+	how := uint32(layout.Left)
+	if g.Where(g.died) != nil {
+		how = layout.LeftAfterDeath
+	}
+	g.Me.Closed.CompareAndSwap(0, how)
 	g.signalEnd()
 	g.ringAll()
 	g.ringForming()

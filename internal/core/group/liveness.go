@@ -2,23 +2,21 @@ package group
 
 import (
 	"fmt"
-	"time"
 
 	"github.com/huddle/huddle/internal/core/fault"
 	"github.com/huddle/huddle/internal/core/layout"
+	"github.com/huddle/huddle/internal/machine/stopwatch"
 )
 
 // One look asks the kernel about at most this many members.
 const probesPerTick = 128
-
-var epoch = time.Now()
 
 // Probe asks the kernel which members have died, at most about once a tick.
 func (g *Group) Probe() {
 	if g.Job.InProcess() {
 		return
 	}
-	now, last := int64(time.Since(epoch)), g.lastProbe.Load()
+	now, last := int64(stopwatch.Now()), g.lastProbe.Load()
 	if now-last < int64(Tick*4/5) || !g.lastProbe.CompareAndSwap(last, now) {
 		return
 	}
@@ -47,18 +45,11 @@ func (g *Group) Gone(member int) bool {
 func (g *Group) Lost() []int {
 	died := g.Where(g.died) != nil
 	return g.Where(func(member int) bool {
-		return g.Gone(member) && (!died || g.Members[member].Closed.Load() != layout.Bereaved)
+		return g.Gone(member) && (!died || g.Members[member].Closed.Load() != layout.LeftAfterDeath)
 	})
 }
 
 func (g *Group) died(member int) bool { return g.Gone(member) && g.Members[member].Closed.Load() == 0 }
-
-func (g *Group) wayOfLeaving() uint32 {
-	if g.Where(g.died) != nil {
-		return layout.Bereaved
-	}
-	return layout.Left
-}
 
 // Loss returns the fault for members that are gone, saying how if they all went the
 // same way.
@@ -78,11 +69,4 @@ func (g *Group) Loss(members ...int) *fault.Fault {
 	return f
 }
 
-func (g *Group) anyGone() bool {
-	for member := range g.Size {
-		if g.Gone(member) {
-			return true
-		}
-	}
-	return false
-}
+func (g *Group) anyGone() bool { return g.Where(g.Gone) != nil }

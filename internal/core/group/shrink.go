@@ -38,14 +38,14 @@ func (g *Group) Shrink(ctx context.Context) (*Group, error) {
 
 func (g *Group) shrink(ctx context.Context) (*Group, error) {
 	g.revoke()
-	waiter, patience := g.NewWaiter(), g.NewPatience(ctx)
-	settled := func() bool { return g.Group.Successor.Load() != 0 || g.Closed() }
+	waiter, timer := g.NewWaiter(), NewTimer(ctx, g.Timeouts().Collectives)
+	ready := func() bool { return g.Group.Successor.Load() != 0 || g.Closed() || g.mayPropose() }
 	for {
 		g.Probe()
 		absent := g.arrive()
 		failpoint.Hit(ctx, failpoint.InShrink)
-		patience.Note(len(absent))
-		switch expired := patience.Expired(); {
+		timer.Note(len(absent))
+		switch expired := timer.Expired(); {
 		case g.Closed():
 			return nil, fault.Closed()
 		case g.Group.Successor.Load() != 0:
@@ -58,9 +58,9 @@ func (g *Group) shrink(ctx context.Context) (*Group, error) {
 			if len(absent) == 0 {
 				absent = g.survivors()[:1] // It has yet to publish.
 			}
-			return nil, g.Late(expired, absent, &patience)
+			return nil, g.late(expired, absent, &timer)
 		default:
-			waiter.Sleep(ctx, &g.Group.Bell, patience.Nap(), func() bool { return settled() || g.mayPropose() })
+			waiter.Sleep(ctx, &g.Group.Bell, timer.Nap(), ready)
 		}
 	}
 }
@@ -70,7 +70,8 @@ func (g *Group) shrink(ctx context.Context) (*Group, error) {
 func (g *Group) arrive() (absent []int) {
 	var busy []int
 	if g.Me.Shrink.Load() == 0 {
-		if busy = g.family.busy(g.handle); busy == nil {
+		busy = g.family.busy(g.handle)
+		if busy == nil {
 			g.Me.Shrink.Store(layout.Shrinking)
 			g.Group.Bell.Ring(g.Job.Scope())
 		}

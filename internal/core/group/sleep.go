@@ -10,19 +10,19 @@ import (
 func (g *Group) awaitAsleep(ctx context.Context) error {
 	g.setAsleep(true)
 	defer g.setAsleep(false)
-	patience := g.NewPatience(ctx)
+	timer := NewTimer(ctx, g.Timeouts().Collectives)
 	for {
 		g.Probe()
 		absent := g.absent()
-		patience.Note(g.activity(absent))
+		timer.Note(g.activity(absent))
 		// Look for trouble first and at the stamps last. A peer that finished
 		// this step and then left or aborted has caused no trouble for it.
-		disturbed, lost, expired := g.Disturbed(), g.Lost(), patience.Expired()
+		disturbed, lost, expired := g.Disturbed(), g.Lost(), timer.Expired()
 		switch {
 		case g.arrived():
 			return nil
 		case expired != nil:
-			return g.Expire(ctx, g.Late(expired, absent, &patience))
+			return g.Expire(ctx, g.late(expired, absent, &timer))
 		case disturbed:
 			return g.Check(ctx)
 		case len(lost) > 0:
@@ -30,7 +30,7 @@ func (g *Group) awaitAsleep(ctx context.Context) error {
 		}
 		failpoint.Hit(ctx, failpoint.Asleep)
 		ready := func() bool { return g.arrived() || g.Disturbed() || g.anyGone() }
-		if g.waiter.Sleep(ctx, &g.Group.Bell, patience.Nap(), ready) {
+		if g.waiter.Sleep(ctx, &g.Group.Bell, timer.Nap(), ready) {
 			g.Sleeps++
 		}
 		if g.arrived() {

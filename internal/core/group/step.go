@@ -45,14 +45,15 @@ func (g *Group) Post() {
 	g.step++
 	g.Posted()[g.Rank].Stamp.Store(g.step)
 	if g.Group.Bell.Armed() {
-		g.wake()
+		g.ringIfLast()
 	}
 }
 
-// wake rings if this member is the last to post the step. The last is sure to see all
-// the others.
-func (g *Group) wake() {
-	if g.awaited, g.seen = g.step, 0; g.arrived() {
+// ringIfLast wakes the sleepers if this member is the last to post the step. The last is sure
+// to see all the others.
+func (g *Group) ringIfLast() {
+	g.awaited, g.seen = g.step, 0
+	if g.arrived() {
 		g.Group.Bell.Ring(g.waiter.Scope)
 	}
 }
@@ -94,8 +95,10 @@ func (g *Group) HasPosted(member int) bool {
 }
 
 // Where returns the members for which f is true.
-func (g *Group) Where(f func(member int) bool) (members []int) {
-	for member := range g.Size {
+func (g *Group) Where(f func(member int) bool) []int { return where(g.Size, f) }
+
+func where(size int, f func(member int) bool) (members []int) {
+	for member := range size {
 		if f(member) {
 			members = append(members, member)
 		}

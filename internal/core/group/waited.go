@@ -2,6 +2,7 @@ package group
 
 import (
 	"context"
+	"math"
 	"sync/atomic"
 	"time"
 
@@ -15,10 +16,6 @@ type waits struct {
 	MailWaited atomic.Int64
 
 	waitedFor, shown []atomic.Int64 // by member; shown is the copy in shared memory
-}
-
-func (g *Group) openWaits() {
-	g.waitedFor, g.shown = make([]atomic.Int64, g.Size), g.WaitsIn(g.mem[g.WaitsOff(g.Rank):])
 }
 
 // Charge counts d as spent waiting for a member.
@@ -76,8 +73,7 @@ func (g *Group) awaitTimed(ctx context.Context) (err error) {
 // turns explain the wait, each peer's time counts from when it resumed after the step before.
 func (g *Group) lastToArrive(start, end time.Duration) int {
 	var last, slowest int
-	var latest, longest int64
-	first := true
+	var latest, longest int64 = math.MinInt64, math.MinInt64
 	for member := range g.Members {
 		if member == g.Rank {
 			continue
@@ -87,13 +83,12 @@ func (g *Group) lastToArrive(start, end time.Duration) int {
 		if a := &meter.Arrivals[g.awaited&1]; a.Step.Load() == g.awaited {
 			at, worked = a.At.Load(), a.Worked.Load()
 		}
-		if first || at > latest {
+		if at > latest {
 			last, latest = member, at
 		}
-		if first || worked > longest {
+		if worked > longest {
 			slowest, longest = member, worked
 		}
-		first = false
 	}
 	if crowd := int64(g.Plan.Crowd); crowd > 1 && int64(end-start)/(2*crowd) <= longest {
 		return slowest

@@ -132,7 +132,7 @@ type Group struct {
 
 // Member is one rank's state in a group.
 type Member struct {
-	Closed   atomic.Uint32 // 0, Left or Bereaved
+	Closed   atomic.Uint32 // 0, Left or LeftAfterDeath
 	Released atomic.Uint32
 	Shrink   atomic.Uint32 // 0, Shrinking or Moved
 	Claimed  atomic.Uint32 // its place in the successor is taken, by itself or for it
@@ -151,8 +151,8 @@ type Member struct {
 
 // The values of Member.Closed.
 const (
-	Left     = 1 + iota
-	Bereaved // it left after another member had died, probably for that reason
+	Left           = 1 + iota
+	LeftAfterDeath // another member had died, which is probably why it left
 )
 
 // The values of Member.Shrink.

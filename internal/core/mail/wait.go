@@ -53,7 +53,7 @@ type wait struct {
 	*Box
 	ctx     context.Context
 	call    *Call
-	timeout group.Patience
+	timeout group.Timer
 	timing  bool // timeout has been started
 	expired error
 	stop    bool // at the last look, the wait had ended or another call was driving
@@ -128,7 +128,7 @@ func (w *wait) inTime() bool {
 	w.mu.Unlock()
 	failpoint.Hit(w.ctx, failpoint.InMessage)
 	if !w.timing {
-		w.timeout, w.timing = w.g.NewMessagePatience(w.ctx), true
+		w.timeout, w.timing = group.NewTimer(w.ctx, w.g.Timeouts().Messages), true
 	}
 	w.timeout.Note(progress)
 	w.expired = w.timeout.Expired()
