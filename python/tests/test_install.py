@@ -1,94 +1,109 @@
-"""The package as users get it, in interpreters of its own. Building it needs Go and git."""
+"""The package as users get it, in new environments outside the checkout. Building it needs Go and git.
+
+HUDDLE_TEST_INSTALLS=1 adds the slow cases: git, torch.compile, and a wheel that carries the backend.
+"""
 
 import os
-import socket
-import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
+from launchers import finish, huddle_run, run, start, torchrun
 
 PACKAGE = Path(__file__).resolve().parent.parent
 EXAMPLE = PACKAGE / "examples" / "train.py"
-PIP = ("-m", "pip", "-q", "--no-cache-dir", "--disable-pip-version-check")
-OFFLINE = ("--no-build-isolation", "--no-deps", "--no-index")
+PIP = "-m", "pip", "-q", "--no-cache-dir", "--disable-pip-version-check"
+OFFLINE = "--no-build-isolation", "--no-deps", "--no-index"
+ALONE = {"PYTHONPATH": None}  # That may lead to another copy of the package.
+NO_TOOLS = {"PATH": "", "CXX": None}
+
+slow = pytest.mark.skipif(not os.environ.get("HUDDLE_TEST_INSTALLS"), reason="set HUDDLE_TEST_INSTALLS=1")
 
 
-def python(*args, cwd=None, **env):
-    env = os.environ | {"GLOO_SOCKET_IFNAME": "lo"} | {name: str(value) for name, value in env.items()}
-    result = subprocess.run(
-        [sys.executable, *map(str, args)], cwd=cwd, env=env, capture_output=True, text=True, timeout=600
+def build_wheel(sdist, folder, **env):
+    run(sys.executable, *PIP, "wheel", *OFFLINE, "-w", folder, sdist, cwd=folder, **ALONE, **env)
+    [wheel] = folder.glob("*.whl")
+    return wheel
+
+
+def install(source, folder, **env):
+    """Returns the programs' folder of a new environment, which has this one's PyTorch."""
+    run(sys.executable, "-m", "venv", "--system-site-packages", "--without-pip", folder)
+    run(folder / "bin/python", *PIP, "install", *OFFLINE, "--ignore-installed", source, **ALONE, **env)
+    return folder / "bin"
+
+
+def train(programs, launcher, *flags, **env):
+    python = programs / "python"
+    command = (
+        torchrun(2, python) if launcher == "torchrun" else huddle_run(2, python=python, command=programs / "huddle")
     )
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
-
-
-def torchrun(*args, **more):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    place = "--master-addr", "127.0.0.1", "--master-port", port
-    return python("-m", "torch.distributed.run", "--nproc-per-node", 2, *place, *args, **more)
+    return float(run(*command, EXAMPLE, *flags, cwd=programs.parent, **ALONE, **env).split()[-1])
 
 
 @pytest.fixture(scope="module")
-def loss_alone():
-    return float(python(EXAMPLE).split()[-1])
+def sdist(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sdist")
+    script = "import sys; from setuptools import build_meta; build_meta.build_sdist(sys.argv[1])"
+    run(sys.executable, "-c", script, folder, cwd=PACKAGE)
+    [archive] = folder.glob("*.tar.gz")
+    return archive
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_training_under_torchrun(source, loss_alone, tmp_path):
-    site, path = tmp_path / "site", os.environ["PATH"]
-    if source == "wheel":
-        python(*PIP, "wheel", *OFFLINE, "-w", tmp_path, PACKAGE)
-        [wheel] = tmp_path.glob("huddle-*-py3-none-manylinux_*.whl")
-        python(*PIP, "install", *OFFLINE, "--target", site, wheel, PATH=(path := ""))  # without Go or a C compiler
-    else:
-        python(*PIP, "install", *OFFLINE, "--target", site, f"git+file://{PACKAGE.parent}#subdirectory=python")
-    assert (site / "huddle" / "libhuddle.so").exists()
-    loss = float(torchrun(EXAMPLE, cwd=tmp_path, PYTHONPATH=site, PATH=path).split()[-1])
-    assert loss == pytest.approx(loss_alone, abs=1e-5) and loss < 1
+@pytest.fixture(scope="module")
+def wheel(sdist, tmp_path_factory):
+    return build_wheel(sdist, tmp_path_factory.mktemp("wheel"))
 
 
-ASKS_FOR_GLOO = """
-import sys, torch, torch.distributed as dist
-assert "libhuddle" not in open("/proc/self/maps").read()
-for backend in "cpu:gloo", "gloo", None:
-    dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
-    assert backend is None or dist.get_backend() == backend
-    torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))(torch.ones(1)).backward()
-    print(dist.group.WORLD.name(), dist.new_group(backend="gloo").name())
-    dist.destroy_process_group()
-"""
+@pytest.fixture(scope="module")
+def from_wheel(wheel, tmp_path_factory):
+    return install(wheel, tmp_path_factory.mktemp("from_wheel"), **NO_TOOLS)
 
 
-def test_gloo_is_replaced_on_request():
-    assert python("-c", ASKS_FOR_GLOO, HUDDLE_REPLACE_GLOO=1).split() == ["huddle"] * 6
-    assert python("-c", ASKS_FOR_GLOO) == python("-c", ASKS_FOR_GLOO, TORCH_DEVICE_BACKEND_AUTOLOAD=0)
+@pytest.fixture(scope="module")
+def from_git(tmp_path_factory):
+    return install(f"git+file://{PACKAGE.parent}#subdirectory=python", tmp_path_factory.mktemp("from_git"))
 
 
-LEAVES_WORK_BEHIND = """
-import os, subprocess, sys, huddle, torch, torch.distributed as dist
-dist.init_process_group("huddle")
-assert os.environ["HUDDLE_JOINED"].endswith(f"@{os.getpid()}")
-other = dist.new_group()
-if dist.get_rank() == 0:
-    dist.all_reduce(huddle.empty(4321), async_op=True).get_future()
-    dist.irecv(torch.ones(1), 1).get_future()
-    dist.all_reduce(torch.ones(3).to_sparse(), group=other, async_op=True)
-    dist.recv(torch.ones(1), 1, tag=1)
-else:
-    while "4321 float32" not in subprocess.check_output([sys.argv[1], "inspect", "-json"], text=True):
-        pass
-    dist.send(torch.ones(1), 0, tag=1)
-    try:
-        dist.recv(torch.ones(1), 0)
-    except dist.DistBackendError as error:
-        print(error)
-"""
+@pytest.fixture(scope="module")
+def gloos_loss(from_wheel):
+    loss = train(from_wheel, "huddle run", "--backend", "gloo")
+    assert loss < 1
+    return pytest.approx(loss, abs=1e-5)
 
 
-def test_inspect_sees_calls_that_are_pending_and_exit_ends_them(tmp_path):
-    command = tmp_path / "huddle"
-    subprocess.run(["go", "build", "-buildvcs=false", "-o", command, "./cmd/huddle"], cwd=PACKAGE.parent, check=True)
-    (script := tmp_path / "script.py").write_text(LEAVES_WORK_BEHIND)
-    assert "peer lost: rank 0" in torchrun(script, command)
+def test_the_wheel_is_one_that_an_index_takes(wheel):
+    assert wheel.match("huddle-*-py3-none-manylinux_2_*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        names = {Path(name).name for name in archive.namelist()}
+    sources = {path.name for path in (PACKAGE / "src/huddle").rglob("*") if path.suffix in (".py", ".cpp", ".hpp")}
+    assert names >= sources | {"LICENSE", "NOTICES", "huddle", "huddle.h", "libhuddle.so", "py.typed"}
+
+
+def test_the_command_is_installed(from_wheel):
+    assert "self-test  ok on 2 processes" in run(from_wheel / "huddle", "doctor", **NO_TOOLS)
+    for command in "top", "inspect":
+        assert '"jobs"' in run(from_wheel / "huddle", command, "-json", **NO_TOOLS)
+
+
+@pytest.mark.parametrize(
+    "flags", [pytest.param([], id="eager"), pytest.param(["--compile"], id="compiled", marks=slow)]
+)
+@pytest.mark.parametrize("launcher", ["torchrun", "huddle run"])
+@pytest.mark.parametrize("source", ["from_wheel", pytest.param("from_git", marks=slow)])
+def test_training_reaches_gloos_loss(source, launcher, flags, gloos_loss, request):
+    assert train(request.getfixturevalue(source), launcher, *flags) == gloos_loss
+
+
+def test_without_a_compiler_or_a_binary_the_error_says_what_to_install(from_wheel, tmp_path):
+    command = huddle_run(1, python=from_wheel / "python", command=from_wheel / "huddle")
+    _, error = finish(start(*command, EXAMPLE, XDG_CACHE_HOME=tmp_path, **ALONE, **NO_TOOLS), status=1)
+    assert "Install g++" in error and "python -m huddle.build" in error
+
+
+@slow
+def test_a_wheel_can_carry_the_backend(sdist, gloos_loss, tmp_path):
+    programs = install(build_wheel(sdist, tmp_path, HUDDLE_PREBUILD=1), tmp_path / "environment", **NO_TOOLS)
+    assert train(programs, "huddle run", XDG_CACHE_HOME=tmp_path / "cache", **NO_TOOLS) == gloos_loss
+    assert not (tmp_path / "cache/huddle").exists()
