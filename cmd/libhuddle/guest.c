@@ -14,6 +14,7 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -173,8 +174,18 @@ int __wrap_pthread_create(pthread_t *id, const pthread_attr_t *attributes, void 
 
 static void note_fork(void) { forked = 1; }
 
+/* If a standard stream is closed, the job's memory could get its number, and be printed into. What
+ * holds the place instead can be neither read nor written, and is gone after an exec. */
+static void reserve_standard_streams(void) {
+	int fd = -1;
+	do fd = open("/", O_PATH | O_CLOEXEC);
+	while (fd >= 0 && fd <= STDERR_FILENO);
+	if (fd >= 0) close(fd);
+}
+
 static void start_runtime(void) {
 	pthread_atfork(NULL, NULL, note_fork);
+	reserve_standard_streams();
 	install_handlers();
 	add_cpus_of(getpid());
 	add_cpus_of(0);

@@ -3,8 +3,8 @@
  *     go build -buildmode=c-shared -o libhuddle.so ./cmd/libhuddle
  *
  * The calls are those of the Go package collective, with the same guarantees, and ranks
- * written in C and in Go can share a job. Every function is safe from any thread, but a
- * comm runs one collective at a time.
+ * written in C and in Go can share a job. Every function is safe from any thread. A comm
+ * runs one collective at a time, and refuses another thread's meanwhile.
  *
  * The library starts at its first call, and does not survive a fork after that. In such a child,
  * every call returns HUDDLE_FORKED and leaves the parent's comms alone.
@@ -105,7 +105,7 @@ huddle_status huddle_set_timeouts(huddle_comm comm, double collectives, double m
  * breaks nothing, and works on a broken comm. It returns 0 if there is no such comm. */
 size_t huddle_lost(huddle_comm comm, int *ranks, size_t max);
 
-/* Breaks comm, and makes a new one of the ranks that are left. All of them must call it. */
+/* Breaks comm, and makes a new one of the ranks that are left. It waits for all of them to call it. */
 huddle_status huddle_shrink(huddle_comm comm, huddle_comm *survivors);
 
 /* Breaks comm: pending and later calls fail on every rank, with the text of cause. */
@@ -210,8 +210,8 @@ typedef struct {
 	huddle_type dst_type;
 
 	/* If set, this replaces op. It combines next into acc element by element, in rank order, on
-	 * any part of the buffer and on any rank. It is refused in a scan, and with each or dst_type.
-	 * Ranks can compare only whether they have a function, so name it in the label. */
+	 * any part of the buffer and on any rank, but on one thread at a time. It is refused in a scan, and
+	 * with each or dst_type. Ranks can compare only whether they have a function, so name it in the label. */
 	void (*combine)(void *acc, const void *next, size_t count, void *arg);
 	void *combine_arg;
 } huddle_call;

@@ -4,6 +4,8 @@
 #define _GNU_SOURCE
 #include <dirent.h>
 #include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
 #include <fenv.h>
 #include <math.h>
 #include <pthread.h>
@@ -194,13 +196,56 @@ static void floats(void) {
 	EXPECT(fegetround() == FE_DOWNWARD && fegetexcept() == traps && fetestexcept(FE_ALL_EXCEPT) == 0);
 }
 
-static void limits(void) {
-	struct rlimit files;
-	getrlimit(RLIMIT_NOFILE, &files);
-	files.rlim_cur = 200;
-	EXPECT(setrlimit(RLIMIT_NOFILE, &files) == 0);
+/* As -ffast-math does, and PyTorch's set_flush_denormal. */
+static void flushing(void) {
+	fenv_t flush, now;
+	fegetenv(&flush);
+#ifdef __x86_64__
+#define FLUSHES(env) ((env).__mxcsr & 0x8040)
+	flush.__mxcsr |= 0x8040;
+#else
+#define FLUSHES(env) ((env).__fpcr & 1 << 24)
+	flush.__fpcr |= 1 << 24;
+#endif
+	fesetenv(&flush);
 	join_pair();
-	EXPECT(getrlimit(RLIMIT_NOFILE, &files) == 0 && files.rlim_cur == 200);
+	static uint32_t subnormal[large] = {1};
+	OK(huddle_do(comm, reduction(HUDDLE_SUM, (float *)subnormal, 1)));
+	in_background(reduction(HUDDLE_SUM, (float *)subnormal, large));
+	fegetenv(&now);
+	EXPECT(subnormal[0] == 4 && FLUSHES(now) == FLUSHES(flush));
+}
+
+/* None of the library's files takes the place of a closed stream, or passes to another program. */
+static void files(void) {
+	int out = fcntl(STDOUT_FILENO, F_DUPFD, 100), inherited[100];
+	close(STDIN_FILENO);
+	close(STDOUT_FILENO);
+	for (int fd = 0; fd < 100; fd++) inherited[fd] = fcntl(fd, F_GETFD) == 0;
+	join_pair();
+	char text[8] = "garbage";
+	EXPECT(write(STDOUT_FILENO, text, sizeof text) < 0 && errno == EBADF);
+	EXPECT(read(STDIN_FILENO, text, sizeof text) < 0 && errno == EBADF);
+	for (int fd = 0; fd < 100; fd++) EXPECT(inherited[fd] == (fcntl(fd, F_GETFD) == 0));
+	exercise(1);
+	dup2(out, STDOUT_FILENO);
+}
+
+/* glibc has every thread change its own group, by a signal. */
+static void identity(void) {
+	join_pair();
+	exercise(1);
+	EXPECT(setgid(getgid()) == 0);
+	exercise(1);
+}
+
+static void limits(void) {
+	struct rlimit limit;
+	getrlimit(RLIMIT_NOFILE, &limit);
+	limit.rlim_cur = 200;
+	EXPECT(setrlimit(RLIMIT_NOFILE, &limit) == 0);
+	join_pair();
+	EXPECT(getrlimit(RLIMIT_NOFILE, &limit) == 0 && limit.rlim_cur == 200);
 }
 
 /* These stand in for OpenMP, with a place for each CPU that the process began with. */
@@ -283,6 +328,9 @@ int main(int argc, char **argv) {
 	CHECK(shared_signals);
 	CHECK(blocked_signals);
 	CHECK(floats);
+	CHECK(flushing);
+	CHECK(files);
+	CHECK(identity);
 	CHECK(limits);
 	CHECK(pinned);
 	CHECK(openmp);
