@@ -39,9 +39,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/collective/tensor"
 	"github.com/huddle/huddle/internal/core/launchenv"
-	"github.com/huddle/huddle/internal/multihost"
 	"github.com/huddle/huddle/mpi/internal/libmpi"
 )
 
@@ -67,9 +67,9 @@ func Init() (tensor.Backend, error) {
 	if process.begun {
 		return nil, errors.New("mpi: Init has been called before; use Split for another backend")
 	}
-	timeout, err := multihost.Timeout()
+	timeout, err := launchenv.Timeout(os.Getenv)
 	if err != nil {
-		return nil, fmt.Errorf("mpi: init: %w", err)
+		return nil, fmt.Errorf("mpi: init: %w: %w", collective.ErrInvalid, err)
 	}
 	launchenv.Claim()
 	process.begun, process.stop, process.result = true, make(chan bool), make(chan error)

@@ -293,7 +293,7 @@ huddle_status huddle_alloc(huddle_comm comm, size_t bytes, void **data);
 /* A collective that gives every rank the same memory. Each frees its own view. */
 huddle_status huddle_alloc_shared(huddle_comm comm, size_t bytes, void **data);
 
-/* If a pending call has the memory, this may return HUDDLE_INVALID and free nothing. */
+/* It never waits. The memory goes back once the calls that had begun, and may be using it, have ended. */
 huddle_status huddle_free(void *data);
 
 /* ---- Statistics ---- */

@@ -51,15 +51,9 @@ func goFree(address C.uintptr_t) C.huddle_status {
 		if address == 0 {
 			return nil
 		}
-		// Once it is freed, another thread may be given the same address.
-		a := allocations.take(address)
-		if a == nil {
-			return invalid("the memory is not from huddle_alloc or huddle_alloc_shared, or has been freed already")
+		if a := allocations.take(address); a != nil {
+			return collective.Free(a.comm, a.mem)
 		}
-		err := collective.Free(a.comm, a.mem)
-		if err != nil {
-			allocations.put(address, a)
-		}
-		return err
+		return invalid("the memory is not from huddle_alloc or huddle_alloc_shared, or has been freed already")
 	})
 }

@@ -43,24 +43,18 @@ func answer(f func() error) C.huddle_status {
 }
 
 // guard runs the body of an exported function. A failure, even a panic, becomes the calling
-// thread's latest. A panic also aborts c, as in abortOnPanic.
+// thread's latest. A panic also aborts c, unless that is nil.
 //
 // It leaves f about 120 KiB of stack to spare. A signal handler of the host's that lacks SA_ONSTACK
 // runs there, and Go makes no room for it. Blocking signals instead would cost every call two
 // system calls. Stacks are powers of two, so a frame of just over 128 KiB needs one of 256. While
 // the frame is live the collector does not shrink that, and nothing touches the frame's pages.
-func guard(c *collective.Comm, f func(*collective.Comm) error) (status C.huddle_status) {
+func guard(c *collective.Comm, f func(*collective.Comm) error) C.huddle_status {
 	if f == nil {
 		var frame [128 << 10]byte
 		keep(&frame)
 	}
-	defer func() {
-		if v := recover(); v != nil {
-			status = fail(crash(c, v))
-		}
-	}()
-	debug.SetPanicOnFault(true)
-	switch err := f(c); {
+	switch err := abortOnPanic((*engine.Comm)(c), func() error { return f(c) }); {
 	case err == nil:
 		return C.HUDDLE_OK
 	case errors.Is(err, errPending):
@@ -77,24 +71,20 @@ func keep(*[128 << 10]byte) {}
 // whose memory turns out to be read-only, or gone.
 func abortOnPanic(c *engine.Comm, f func() error) (err error) {
 	defer func() {
-		if v := recover(); v != nil {
-			err = crash((*collective.Comm)(c), v)
+		switch v := recover().(type) {
+		case nil:
+			return
+		case interface{ Addr() uintptr }:
+			err = fmt.Errorf("huddle: the memory at %#x is read-only or not mapped", v.Addr())
+		default:
+			err = fmt.Errorf("huddle: panic: %v\n\n%s", v, debug.Stack())
+		}
+		if c != nil {
+			(*collective.Comm)(c).Abort(err)
 		}
 	}()
 	debug.SetPanicOnFault(true)
 	return f()
-}
-
-// crash returns the error for a panic, and aborts c with it unless that is nil.
-func crash(c *collective.Comm, v any) error {
-	err := fmt.Errorf("huddle: panic: %v\n\n%s", v, debug.Stack())
-	if fault, ok := v.(interface{ Addr() uintptr }); ok {
-		err = fmt.Errorf("huddle: the memory at %#x is read-only or not mapped", fault.Addr())
-	}
-	if c != nil {
-		c.Abort(err)
-	}
-	return err
 }
 
 func fail(err error) C.huddle_status {

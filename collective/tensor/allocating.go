@@ -54,69 +54,53 @@ func (g *Group) result(ctx context.Context, c Call) (Tensor, error) {
 
 // Share returns a new copy of the root's t on every rank. The other ranks' t is
 // ignored.
-func (g *Group) Share(ctx context.Context, t Tensor, root int) (out Tensor, err error) {
-	err = g.inTurn(ctx, "share", func() error {
-		hs := make([]header, 1)
-		if err := g.announce(ctx, "share", root, hs, []Tensor{t}); err != nil {
-			return err
-		}
-		_, n, err := lengths(hs)
-		if err != nil {
-			return err
-		}
-		data := buffer.Aligned(n)
-		if g.Rank() == root {
-			copy(data, t.Data)
-		}
-		if err := g.do(ctx, &Call{Kind: Broadcast, Dst: raw(data), Root: root}); err != nil {
-			return err
-		}
-		out, err = hs[0].view(data)
-		return err
-	})
-	return out, err
+func (g *Group) Share(ctx context.Context, t Tensor, root int) (Tensor, error) {
+	return g.fromRoot(ctx, "share", Call{Kind: Broadcast, Root: root}, []Tensor{t}, 1, 0)
 }
 
 // Scatter returns a new copy of the root's ts[r] on each rank r. The root gives
 // one tensor for each rank, of any type and shape. The other ranks' ts is ignored.
-func (g *Group) Scatter(ctx context.Context, ts []Tensor, root int) (out Tensor, err error) {
-	err = g.inTurn(ctx, "scatter", func() error {
-		hs := make([]header, g.Size())
-		if err := g.announce(ctx, "scatter", root, hs, ts); err != nil {
+func (g *Group) Scatter(ctx context.Context, ts []Tensor, root int) (Tensor, error) {
+	return g.fromRoot(ctx, "scatter", Call{Kind: Scatter, Root: root}, ts, g.Size(), g.Rank())
+}
+
+// fromRoot broadcasts the headers of the root's n tensors, and then has c bring this rank
+// the one with that index.
+func (g *Group) fromRoot(ctx context.Context, op string, c Call, ts []Tensor, n, index int) (out Tensor, err error) {
+	hs, isRoot := make([]header, n), g.Rank() == c.Root
+	opening := Call{Kind: Broadcast, Label: "shapes for " + op, Dst: asTensor(hs), Root: c.Root}
+	if isRoot && len(ts) != n {
+		opening.Invalid = fmt.Errorf("there are %d tensors for %d ranks", len(ts), n)
+	}
+	for i := 0; isRoot && i < n && opening.Invalid == nil; i++ {
+		hs[i], opening.Invalid = headerOf(ts[i])
+	}
+	err = g.inTurn(ctx, op, func() error {
+		if err := g.do(ctx, &opening); err != nil {
 			return err
 		}
 		counts, total, err := lengths(hs)
 		if err != nil {
 			return err
 		}
-		c := Call{Kind: Scatter, Dst: raw(buffer.Aligned(counts[g.Rank()])), Root: root, SendCounts: counts}
-		if g.Rank() == root {
-			c.Src = raw(make([]byte, 0, total))
-			for _, t := range ts {
-				c.Src.Data = append(c.Src.Data, t.Data...)
-			}
+		c.Dst = raw(buffer.Aligned(counts[index]))
+		c.Src = raw(c.Dst.Data[:0]) // A Broadcast sends its Dst.
+		if c.Kind == Scatter {
+			c.SendCounts = counts
+		}
+		if isRoot && c.Kind == Scatter {
+			c.Src.Data = make([]byte, 0, total)
+		}
+		for i := 0; isRoot && i < n; i++ {
+			c.Src.Data = append(c.Src.Data, ts[i].Data...)
 		}
 		if err := g.do(ctx, &c); err != nil {
 			return err
 		}
-		out, err = hs[g.Rank()].view(c.Dst.Data)
+		out, err = hs[index].view(c.Dst.Data)
 		return err
 	})
 	return out, err
-}
-
-// announce fills hs, on every rank, with the headers of the root's ts.
-func (g *Group) announce(ctx context.Context, op string, root int, hs []header, ts []Tensor) error {
-	c := Call{Kind: Broadcast, Label: "shapes for " + op, Dst: asTensor(hs), Root: root}
-	if g.Rank() == root {
-		if len(ts) != len(hs) {
-			c.Invalid = fmt.Errorf("there are %d tensors for %d ranks", len(ts), len(hs))
-		}
-		for i := 0; i < len(ts) && c.Invalid == nil; i++ {
-			hs[i], c.Invalid = headerOf(ts[i])
-		}
-	}
-	return g.do(ctx, &c)
 }
 
 // AllGather returns new copies of all ranks' t, in rank order. They may differ in

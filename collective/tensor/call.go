@@ -26,7 +26,7 @@ const (
 	// ranks' Src: by RecvCounts, or else by [collective.Shard].
 	ReduceScatter
 	// Broadcast copies Root's Dst to every other rank's Dst. Src is not used; on
-	// Root it must be left out or be Dst.
+	// Root, one that is neither left out nor Dst makes the call invalid.
 	Broadcast
 	// AllGather fills Dst with all ranks' Src, each of which is that rank's part
 	// of it: by RecvCounts, or else by [collective.Shard].

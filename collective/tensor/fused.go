@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/bits"
+	"slices"
 	"strconv"
 
 	"github.com/huddle/huddle/internal/machine/buffer"
@@ -19,7 +20,9 @@ import (
 type fusion struct {
 	all    buffer.Extents // every tensor's data
 	bufs   [][]byte       // the data that travels in the next collective
+	list   buffer.List    // the same, end to end, if it must be packed
 	packed []byte
+	types  []DType // of the tensors, each once
 	text   []byte
 	label  string // text, when it was last needed as a string
 }
@@ -29,12 +32,6 @@ const (
 	packedMost = 1 << 20 // the most bytes that a broadcast packs together
 	aloneFrom  = 1 << 16 // the size of a tensor that is not worth packing for one
 )
-
-// A typeSet has a bit for each DType in it.
-type typeSet uint64
-
-func (s typeSet) first() DType  { return DType(bits.TrailingZeros64(uint64(s))) }
-func (s typeSet) rest() typeSet { return s & (s - 1) }
 
 // AllReduce replaces each tensor, on every rank, with the reduction of all ranks'.
 // The tensors may differ in type; if two overlap, the call is invalid. Those of one type
@@ -52,21 +49,21 @@ func (g *Group) AllReduce(ctx context.Context, op Op, ts ...Tensor) error {
 	return g.inTurn(ctx, "allreduce", func() error {
 		f := &g.fusion
 		defer f.release()
-		types, err := f.describe(ts)
-		for left := types; left != 0 && err == nil; left = left.rest() {
-			err = kernel.Check(kernel.Type(left.first()), kernel.Op(op))
+		err := f.describe(ts)
+		for i := 0; i < len(f.types) && err == nil; i++ {
+			err = kernel.Check(kernel.Type(f.types[i]), kernel.Op(op))
 		}
 		// In one collective, the engine looks for overlaps itself.
 		inPlace := g.shared.c != nil
-		if err == nil && (!inPlace || types.rest() != 0) && f.overlap(ts) {
+		if err == nil && (!inPlace || len(f.types) > 1) && f.overlap(ts) {
 			err = errors.New("two of the tensors overlap")
 		}
 		if err != nil {
 			return g.do(ctx, &Call{Kind: AllReduce, Invalid: err})
 		}
-		for ; types != 0 && err == nil; types = types.rest() {
-			f.takeType(ts, types.first())
-			err = g.fuse(ctx, &Call{Kind: AllReduce, Op: op}, types.first(), inPlace)
+		for i := 0; i < len(f.types) && err == nil; i++ {
+			f.takeType(ts, f.types[i])
+			err = g.fuse(ctx, &Call{Kind: AllReduce, Op: op}, f.types[i], inPlace)
 		}
 		return err
 	})
@@ -81,7 +78,7 @@ func (g *Group) Broadcast(ctx context.Context, root int, ts ...Tensor) error {
 	return g.inTurn(ctx, "broadcast", func() error {
 		f := &g.fusion
 		defer f.release()
-		if _, err := f.describe(ts); err != nil {
+		if err := f.describe(ts); err != nil {
 			return g.do(ctx, &Call{Kind: Broadcast, Invalid: err})
 		}
 		// Tensors may overlap, as tied weights do, but the engine's pieces may not.
@@ -98,15 +95,26 @@ func (g *Group) Broadcast(ctx context.Context, root int, ts ...Tensor) error {
 // fuse does c on the fusion's bufs, which hold type d: where they lie, or else packed.
 func (g *Group) fuse(ctx context.Context, c *Call, d DType, inPlace bool) error {
 	f := &g.fusion
-	if c.Label, c.Dst.DType, c.Src.DType = f.label, d, d; inPlace {
+	c.Label, c.Dst.DType, c.Src.DType = f.label, d, d
+	if inPlace {
 		return g.do(ctx, c, f.bufs...)
 	}
-	isRoot := g.Rank() == c.Root
-	c.Dst.Data = f.pack(c.Kind == AllReduce || isRoot)
-	c.Src.Data = c.Dst.Data
+	if len(f.bufs) == 1 {
+		c.Dst.Data, c.Src.Data = f.bufs[0], f.bufs[0]
+		return g.do(ctx, c)
+	}
+	f.list.AddAll(buffer.SlicesOf(f.bufs))
+	all, isRoot := f.list.Buffer(), g.Rank() == c.Root
+	if len(f.packed) < all.Len() {
+		f.packed = buffer.Aligned(all.Len())
+	}
+	c.Dst.Data, c.Src.Data = f.packed[:all.Len()], f.packed[:all.Len()]
+	if c.Kind == AllReduce || isRoot {
+		all.Read(c.Src.Data, 0)
+	}
 	err := g.do(ctx, c)
 	if err == nil && (c.Kind == AllReduce || !isRoot) {
-		f.unpack(c.Dst.Data)
+		all.Write(c.Dst.Data, 0)
 	}
 	return err
 }
@@ -139,17 +147,21 @@ func (f *fusion) takeBatch(ts []Tensor) []Tensor {
 }
 
 // describe checks the tensors, and sets f.label to their types and shapes: in
-// words as far as there is room, and then as a hash. It returns the types.
-func (f *fusion) describe(ts []Tensor) (types typeSet, err error) {
+// words as far as there is room, and then as a hash. It also sets f.types.
+func (f *fusion) describe(ts []Tensor) error {
+	f.types = f.types[:0]
 	text := append(strconv.AppendInt(f.text[:0], int64(len(ts)), 10), " tensors:"...)
 	hash, hashed := uint64(0), false
 	mix := func(v int) { hash = (hash ^ hash>>32 + uint64(v) + 1) * 0x9e3779b97f4a7c15 }
 	for i := range ts {
 		t := &ts[i]
 		if err := t.problem(); err != nil {
-			return 0, fmt.Errorf("in tensor %d, %w", i, err)
+			return fmt.Errorf("in tensor %d, %w", i, err)
 		}
-		if types |= 1 << t.DType; len(text) < labelLen {
+		if !slices.Contains(f.types, t.DType) {
+			f.types = append(f.types, t.DType)
+		}
+		if len(text) < labelLen {
 			text = t.appendShape(append(append(text, ' '), t.DType.String()...))
 			continue
 		}
@@ -168,7 +180,7 @@ func (f *fusion) describe(ts []Tensor) (types typeSet, err error) {
 	if f.text = text; f.label != string(text) {
 		f.label = string(text)
 	}
-	return types, nil
+	return nil
 }
 
 func (f *fusion) overlap(ts []Tensor) bool {
@@ -179,36 +191,9 @@ func (f *fusion) overlap(ts []Tensor) bool {
 	return f.all.Clash()
 }
 
-// pack returns memory for f.bufs end to end, holding their data if fill is set.
-func (f *fusion) pack(fill bool) []byte {
-	if len(f.bufs) == 1 {
-		return f.bufs[0]
-	}
-	n := 0
-	for _, b := range f.bufs {
-		n += len(b)
-	}
-	if len(f.packed) < n {
-		f.packed = buffer.Aligned(n)
-	}
-	for i, off := 0, 0; fill && i < len(f.bufs); i++ {
-		off += copy(f.packed[off:], f.bufs[i])
-	}
-	return f.packed[:n]
-}
-
-// unpack copies what pack returned back to f.bufs.
-func (f *fusion) unpack(packed []byte) {
-	if len(f.bufs) == 1 {
-		return
-	}
-	for _, b := range f.bufs {
-		packed = packed[copy(b, packed):]
-	}
-}
-
 // release empties f.bufs, so that it keeps no tensor alive.
 func (f *fusion) release() {
+	f.list.Reset()
 	clear(f.bufs)
 	f.bufs = f.bufs[:0]
 }

@@ -19,9 +19,9 @@ import (
 const headerLen = 8 * (3 + maxAxes)
 
 // Send sends t with its type and shape to a rank, which may be this one, with a tag
-// from 0 to 2^31-1. It must be received through a Group. Messages between two ranks
-// with one tag arrive in order, and Send may wait for its Recv. If t is malformed,
-// that Recv fails too.
+// from 0 to 2^31-1. A [Group.Recv] takes it; a backend's own gets the bytes of
+// all three. Messages between two ranks with one tag arrive in order, and Send may
+// wait for its Recv. If t is malformed, that Recv fails too.
 //
 // Send copies t once more than [Backend.Send] does, which moves the elements alone.
 func (g *Group) Send(ctx context.Context, t Tensor, to, tag int) error {

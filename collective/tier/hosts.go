@@ -13,8 +13,8 @@ import (
 	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/collective/tensor"
 	"github.com/huddle/huddle/internal/core/job"
+	"github.com/huddle/huddle/internal/core/launchenv"
 	"github.com/huddle/huddle/internal/machine/buffer"
-	"github.com/huddle/huddle/internal/multihost"
 )
 
 // hosts is the layout of the group, the same on every rank.
@@ -56,9 +56,9 @@ func (c *card) name() string { return hex.EncodeToString(c.token[:]) }
 
 // connect finds the hosts and makes the links.
 func (b *backend) connect(ctx context.Context) error {
-	timeout, err := multihost.Timeout()
+	timeout, err := launchenv.Timeout(os.Getenv)
 	if err != nil {
-		return b.giveUp(ctx, "reading the environment", err)
+		return b.giveUp(ctx, "reading the environment", fmt.Errorf("%w: %w", collective.ErrInvalid, err))
 	}
 	all, err := b.net.Split(ctx, 0, b.rank)
 	if err != nil {

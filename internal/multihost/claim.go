@@ -1,6 +1,6 @@
 // Package multihost is what the backends that span hosts have in common: comparing the
-// ranks' calls, saying why one has failed, reading the timeout, and cutting tensors into
-// pieces. It lies above package tensor, and is here so that module mpi can import it.
+// ranks' calls, saying why one has failed, and cutting tensors into pieces. It lies
+// above package tensor, and is here so that module mpi can import it.
 //
 // Ranks first compare digests, in whatever way suits the backend. Only if those
 // differ do they exchange words, with [Claim.Explain].

@@ -3,6 +3,7 @@ package backendtest
 import (
 	"bytes"
 	"encoding/binary"
+	"fmt"
 	"math"
 
 	"github.com/x448/float16"
@@ -52,27 +53,19 @@ func filled(d tensor.DType, n int, v float64) tensor.Tensor {
 	return tensor.Tensor{DType: d, Shape: []int{n}, Data: bytes.Repeat(one.Data, n)}
 }
 
-// at returns element i of t. Integers are read as unsigned, and a complex number gives
-// its real part.
-func at(t tensor.Tensor, i int) float64 {
-	switch b := t.Data[i*t.DType.Size():]; {
-	case t.DType == tensor.Float16:
-		return float64(float16.Frombits(native.Uint16(b)).Float32())
-	case t.DType == tensor.BFloat16:
-		return float64(simd.BFloat16(native.Uint16(b)).Float32())
-	case t.DType == tensor.Float32 || t.DType == tensor.Complex64:
-		return float64(math.Float32frombits(native.Uint32(b)))
-	case t.DType == tensor.Float64 || t.DType == tensor.Complex128:
-		return math.Float64frombits(native.Uint64(b))
-	case t.DType.Size() == 1:
-		return float64(b[0])
-	case t.DType.Size() == 2:
-		return float64(native.Uint16(b))
-	case t.DType.Size() == 4:
-		return float64(native.Uint32(b))
-	default:
-		return float64(native.Uint64(b))
+// show returns an element as a number if it is a float, and otherwise as its bytes.
+func show(d tensor.DType, element []byte) string {
+	switch d {
+	case tensor.Float16:
+		return fmt.Sprint(float16.Frombits(native.Uint16(element)).Float32())
+	case tensor.BFloat16:
+		return fmt.Sprint(simd.BFloat16(native.Uint16(element)).Float32())
+	case tensor.Float32:
+		return fmt.Sprint(math.Float32frombits(native.Uint32(element)))
+	case tensor.Float64:
+		return fmt.Sprint(math.Float64frombits(native.Uint64(element)))
 	}
+	return fmt.Sprintf("[% x]", element)
 }
 
 // equal checks that two tensors of one type and length have the same bits, except
@@ -82,9 +75,8 @@ func equal(what string, got, want tensor.Tensor) {
 		return
 	}
 	for i := range want.Len() {
-		g, w := at(got, i), at(want, i)
-		same := bytes.Equal(slice(got, i, i+1).Data, slice(want, i, i+1).Data) || math.IsNaN(g) && math.IsNaN(w)
-		require(same, "%s: element %d of %v is %v, want %v", what, i, want, g, w)
+		g, w := show(want.DType, slice(got, i, i+1).Data), show(want.DType, slice(want, i, i+1).Data)
+		require(g == w, "%s: element %d of %v is %s, want %s", what, i, want, g, w)
 	}
 }
 
