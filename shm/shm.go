@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"sync"
 	"sync/atomic"
 	"unsafe"
 
@@ -45,8 +46,9 @@ var pageSize = int64(os.Getpagesize())
 type Range struct{ Off, Len int64 }
 
 // A Memory is one process's handle on the shared file. Its methods are safe for
-// concurrent use, except Close.
+// concurrent use.
 type Memory struct {
+	closing   sync.RWMutex // held for reading by the methods that use shared
 	file      *os.File
 	head      mmap.MMap
 	shared    *counters // in head; nil after Close
@@ -65,10 +67,10 @@ type counters struct {
 // label, seen under /proc/PID/fd; it need not be unique.
 func Create(name string) (*Memory, error) {
 	f, err := createFile(name)
-	if err != nil {
-		return nil, fmt.Errorf("shm: create: %w", err)
+	if err == nil {
+		err = checkFileLimit(pageSize, pageSize)
 	}
-	if err = checkFileLimit(pageSize, pageSize); err == nil {
+	if err == nil {
 		err = reserve(f, Range{0, pageSize})
 	}
 	if err != nil {
@@ -105,18 +107,15 @@ func (m *Memory) File() *os.File { return m.file }
 // Carve returns a new range of n zero bytes. Its pages are reserved, so a lack
 // of memory is an error here and not a signal later. No offset is ever given
 // out twice, and there is no lock that a dying process could take with it.
-func (m *Memory) Carve(n int64) (Range, error) {
-	r, err := m.carve(n)
-	if err != nil {
-		return Range{}, fmt.Errorf("shm: carve: %w", err)
-	}
-	return r, nil
+func (m *Memory) Carve(n int64) (r Range, err error) {
+	err = m.ifOpen("carve", func() error {
+		r, err = m.carve(n)
+		return err
+	})
+	return r, err
 }
 
 func (m *Memory) carve(n int64) (Range, error) {
-	if m.shared == nil {
-		return Range{}, os.ErrClosed
-	}
 	if n <= 0 {
 		return Range{}, fmt.Errorf("length %d is not positive", n)
 	}
@@ -143,7 +142,7 @@ func (m *Memory) carve(n int64) (Range, error) {
 	}
 	for done := int64(0); done < n; done += pieceBytes {
 		if err := m.reservePiece(Range{r.Off + done, n - done}, checked); err != nil {
-			return Range{}, errors.Join(fmt.Errorf("%d bytes: %w", n, err), m.Release(r))
+			return Range{}, errors.Join(fmt.Errorf("%d bytes: %w", n, err), m.release(r))
 		}
 	}
 	return r, nil
@@ -164,50 +163,50 @@ func (m *Memory) reservePiece(rest Range, checked bool) error {
 }
 
 // Release gives the pages of r back to the system, the last of them whole.
-// Mappings of r stay valid, and read as zero. Nothing records where one range ends
-// and the next begins, so r must lie within one that [Memory.Carve] returned.
+// Mappings of r stay valid, and read as zero. r may be any whole pages of what has
+// been carved: a part of one range, or several ranges.
 func (m *Memory) Release(r Range) error {
-	err := m.checkRange(r)
-	if err == nil {
-		err = punch(m.file, Range{r.Off, roundUp(r.Len)})
+	return m.ifOpen("release", func() error { return m.release(r) })
+}
+
+func (m *Memory) release(r Range) error {
+	if err := m.checkRange(r); err != nil {
+		return err
 	}
-	if err != nil {
-		return fmt.Errorf("shm: release: %w", err)
-	}
-	return nil
+	return punch(m.file, Range{r.Off, roundUp(r.Len)})
 }
 
 // Renew replaces the pages that lie wholly within r by zeroed ones, reserved as the calling
 // thread's memory policy says: by default, on its own NUMA node. Here r.Off need not be a
-// multiple of the page size. As for [Memory.Release], r must lie within one carved range.
+// multiple of the page size.
 func (m *Memory) Renew(r Range) error {
 	inner := Range{Off: roundUp(r.Off)}
 	inner.Len = (r.Len - (inner.Off - r.Off)) &^ (pageSize - 1)
-	err := m.checkRange(Range{r.Off &^ (pageSize - 1), r.Len})
-	if err == nil && inner.Len > 0 {
-		if err = m.Release(inner); err == nil {
-			err = reserve(m.file, inner)
+	return m.ifOpen("renew", func() error {
+		if err := m.checkRange(Range{r.Off &^ (pageSize - 1), r.Len}); err != nil || inner.Len <= 0 {
+			return err
 		}
-	}
-	if err != nil {
-		return fmt.Errorf("shm: renew: %w", err)
-	}
-	return nil
+		if err := m.release(inner); err != nil {
+			return err
+		}
+		return reserve(m.file, inner)
+	})
 }
 
 // Map maps r for reading and writing, until [Unmap]. It refuses a range that is
 // not within the file, so r may come from a process that is not trusted to be
 // right.
-func (m *Memory) Map(r Range) ([]byte, error) {
-	if err := m.checkRange(r); err != nil {
-		return nil, fmt.Errorf("shm: map: %w", err)
-	}
-	b, err := m.mapRange(r)
-	if err != nil {
-		return nil, fmt.Errorf("shm: map: %w", err)
-	}
-	(&region.Region{Mem: b, File: region.Space(m.shared.space.Load()), Off: r.Off, Shared: true}).Add()
-	return b, nil
+func (m *Memory) Map(r Range) (b []byte, err error) {
+	err = m.ifOpen("map", func() error {
+		if err = m.checkRange(r); err != nil {
+			return err
+		}
+		if b, err = m.mapRange(r); err == nil {
+			(&region.Region{Mem: b, File: region.Space(m.shared.space.Load()), Off: r.Off, Shared: true}).Add()
+		}
+		return err
+	})
+	return b, err
 }
 
 func (m *Memory) mapRange(r Range) (mmap.MMap, error) {
@@ -228,10 +227,10 @@ func (m *Memory) mapRange(r Range) (mmap.MMap, error) {
 	return b, nil
 }
 
-// Unmap ends a mapping. It takes the slice that [Memory.Map] returned, once: the
-// next mapping may get the same addresses.
+// Unmap ends a mapping. It refuses a slice that is not the whole of one. As with a file
+// descriptor's number, the next [Memory.Map] may return the same addresses again.
 func Unmap(b []byte) error {
-	region.Find(b).Remove()
+	region.Forget(b)
 	if err := (*mmap.MMap)(&b).Unmap(); err != nil {
 		return fmt.Errorf("shm: unmap: %w", err)
 	}
@@ -241,6 +240,8 @@ func Unmap(b []byte) error {
 // Close closes this process's handle. Its mappings stay valid until [Unmap].
 // After it, Carve, Map, Release, Renew and Close fail with [os.ErrClosed].
 func (m *Memory) Close() error {
+	m.closing.Lock()
+	defer m.closing.Unlock()
 	if m.shared == nil {
 		return fmt.Errorf("shm: close: %w", os.ErrClosed)
 	}
@@ -248,10 +249,21 @@ func (m *Memory) Close() error {
 	return errors.Join(Unmap(m.head), m.file.Close())
 }
 
-func (m *Memory) checkRange(r Range) error {
-	if m.shared == nil {
-		return os.ErrClosed
+// ifOpen runs the body of the named method, and keeps m open meanwhile.
+func (m *Memory) ifOpen(name string, body func() error) error {
+	m.closing.RLock()
+	defer m.closing.RUnlock()
+	err := os.ErrClosed
+	if m.shared != nil {
+		err = body()
 	}
+	if err != nil {
+		return fmt.Errorf("shm: %s: %w", name, err)
+	}
+	return nil
+}
+
+func (m *Memory) checkRange(r Range) error {
 	end := First + m.shared.carved.Load()
 	if r.Off < First || r.Off%pageSize != 0 || r.Len <= 0 || r.Len > maxLen || r.Len > end-r.Off {
 		return fmt.Errorf("%d bytes at offset %d are not a carved range", r.Len, r.Off)

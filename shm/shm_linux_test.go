@@ -212,3 +212,32 @@ func TestOpenRefusesNil(t *testing.T) {
 		t.Error("opened no file")
 	}
 }
+
+func TestCloseBesideOtherCalls(t *testing.T) {
+	for range 20 {
+		mem, err := shm.Create("closing")
+		check(t, err)
+		carved, result := make(chan struct{}, 1), make(chan error)
+		go func() {
+			for {
+				r, err := mem.Carve(1)
+				if err == nil {
+					err = mem.Release(r)
+				}
+				select {
+				case carved <- struct{}{}:
+				default:
+				}
+				if err != nil {
+					result <- err
+					return
+				}
+			}
+		}()
+		<-carved
+		check(t, mem.Close())
+		if err := <-result; !errors.Is(err, os.ErrClosed) {
+			t.Fatal(err)
+		}
+	}
+}

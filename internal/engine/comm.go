@@ -34,6 +34,7 @@ type member struct {
 	broken atomic.Pointer[error]
 	starts atomic.Int64 // that have finished
 	stats  stats
+	kept   kept
 
 	closeQueue func() // of the Comm that it began with
 }

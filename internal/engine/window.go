@@ -44,7 +44,12 @@ func (e *run) shareWindow(ctx context.Context, n int) (mem []byte, err error) {
 		if g.Rank != 0 {
 			mem, err = j.OpenWindow(off, n)
 		}
-		err = e.confer(ctx, err)
+		// If rank 0 has died, a survivor may have freed the window before this rank held it.
+		if lost := e.checkLenders(); lost != nil {
+			err = lost
+		} else {
+			err = e.confer(ctx, err)
+		}
 	}
 	switch {
 	case err == nil:

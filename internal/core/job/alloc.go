@@ -1,19 +1,11 @@
 package job
 
 import (
-	"sync"
-
 	"github.com/huddle/huddle/internal/core/layout"
 	"github.com/huddle/huddle/internal/machine/buffer"
 	"github.com/huddle/huddle/internal/machine/host"
 	"github.com/huddle/huddle/internal/machine/region"
 )
-
-// allocs is what Alloc and the windows have given this rank's program, and it has not freed.
-type allocs struct {
-	mu   sync.Mutex
-	live map[sliceID]*region.Region
-}
 
 // A sliceID is how Free knows a slice. No later slice may have the same one while the program
 // still holds the first. mapAnew sees to that, and on the heap the collector does.
@@ -53,12 +45,7 @@ func (j *Job) admit(c claim) ([]byte, error) {
 		j.giveUp(c)
 		return nil, err
 	}
-	j.allocs.mu.Lock()
-	defer j.allocs.mu.Unlock()
-	if j.allocs.live == nil {
-		j.allocs.live = map[sliceID]*region.Region{}
-	}
-	j.allocs.live[sliceID{buffer.Address(r.Mem), len(r.Mem)}] = r
+	j.allocs.Store(sliceID{buffer.Address(r.Mem), len(r.Mem)}, r)
 	return r.Mem, nil
 }
 
@@ -73,7 +60,7 @@ func (j *Job) mapClaim(c claim) (r *region.Region, err error) {
 	if err := host.CheckMapping(host.ForProgram); err != nil {
 		return nil, err
 	}
-	r = &region.Region{File: j.space(), Off: c.Off + c.Head, Shared: c.Head != 0}
+	r = &region.Region{File: j.file.space, Off: c.Off + c.Head, Shared: c.Head != 0}
 	entry, err := j.enter(c)
 	if err != nil {
 		return nil, err
@@ -93,16 +80,12 @@ func (j *Job) mapClaim(c claim) (r *region.Region, err error) {
 	return r, nil
 }
 
-func (j *Job) space() region.Space { return region.Space(j.Header.Space) }
-
 // Retire takes back what Alloc or a window gave the program, and returns its region, which is
 // still mapped. It returns nil if b is no such slice. It needs no reference.
 func (j *Job) Retire(b []byte) *region.Region {
-	j.allocs.mu.Lock()
-	defer j.allocs.mu.Unlock()
-	id := sliceID{buffer.Address(b), len(b)}
-	defer delete(j.allocs.live, id)
-	return j.allocs.live[id]
+	value, _ := j.allocs.LoadAndDelete(sliceID{buffer.Address(b), len(b)})
+	r, _ := value.(*region.Region)
+	return r
 }
 
 // Locate appends to refs where the runs of b lie in this job's Allocs. It fails if one lies
@@ -113,7 +96,7 @@ func (j *Job) Locate(refs []layout.Ref, b *buffer.Buffer) (_ []layout.Ref, ok bo
 		run := b.Run(done)
 		done += len(run)
 		r := region.Find(run)
-		if r == nil || r.Shared || r.File != j.space() {
+		if r == nil || r.Shared || r.File != j.file.space {
 			return refs, false
 		}
 		off := int64(buffer.Address(run) - buffer.Address(r.Mem))

@@ -10,6 +10,7 @@ import (
 // file is the Memory of process ranks.
 type file struct {
 	mem     *shm.Memory
+	space   region.Space
 	header  []byte
 	lock    []byte // the mapping that holds this rank's lock
 	unwatch func()
@@ -17,9 +18,10 @@ type file struct {
 }
 
 func (f *file) open(name string, rank, size int) (_ *Job, err error) {
-	if f.header, err = f.Map(shm.First, layout.JobSize); err != nil {
+	if f.header, err = f.mem.Map(shm.Range{Off: shm.First, Len: int64(layout.JobSize)}); err != nil {
 		return nil, err
 	}
+	f.space = region.Forget(f.header)
 	j := &Job{Memory: f, Name: name, Rank: rank, Size: size, Header: layout.At[layout.Job](f.header), file: f}
 	j.Hold()
 	return j, nil
@@ -49,7 +51,7 @@ func (f *file) Map(off int64, n int) ([]byte, error) {
 		return nil, err
 	}
 	mem, err := f.mem.Map(shm.Range{Off: off, Len: int64(n)})
-	region.Find(mem).Remove() // The program never has it, so its calls need not look for it.
+	region.Forget(mem) // The program never has it, so its calls need not look for it.
 	return mem, err
 }
 

@@ -6,6 +6,7 @@
 package job
 
 import (
+	"sync"
 	"sync/atomic"
 
 	"github.com/huddle/huddle/futex"
@@ -13,7 +14,6 @@ import (
 	"github.com/huddle/huddle/internal/core/timeline"
 	"github.com/huddle/huddle/internal/core/tune"
 	"github.com/huddle/huddle/internal/machine/host"
-	"github.com/huddle/huddle/internal/machine/region"
 	"github.com/huddle/huddle/internal/machine/stopwatch"
 	"github.com/huddle/huddle/shm"
 )
@@ -44,8 +44,8 @@ type Job struct {
 	file *file // nil for goroutine ranks
 	heap *heap // nil for process ranks
 
-	together bool // a peer may be in this process
-	allocs   allocs
+	together bool     // a peer may be in this process
+	allocs   sync.Map // from sliceID to *region.Region: what the program has been given, and has not freed
 	onDeath  atomic.Pointer[func()]
 	refs     atomic.Int64
 
@@ -120,7 +120,7 @@ func (j *Job) FreeGroup(h layout.Handle) {
 func (j *Job) found(tuning layout.Tuning) (err error) {
 	h := j.Header
 	h.Magic, h.Version, h.Size, h.Tuning = layout.Magic, layout.Version, int64(j.Size), tuning
-	h.Founded, h.Space = int64(stopwatch.Now()), uint64(region.NewSpace())
+	h.Founded = int64(stopwatch.Now())
 	origins := make([]int, j.Size)
 	for i := range origins {
 		origins[i] = i

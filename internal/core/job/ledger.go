@@ -117,11 +117,8 @@ func (j *Job) reap() {
 		return
 	}
 	for rank := range j.Size {
-		if l.reaped[rank] || j.Header.Ledgers[rank].Load() == 0 {
-			continue
-		}
-		j.Probe(rank)
-		if j.Ended(rank) {
+		// Asking the kernel about every live rank would cost the job the cube of its size.
+		if !l.reaped[rank] && j.Gone(rank) && j.Probe(rank) {
 			j.giveUpLedger(rank, l.shrunkAway[rank])
 			l.reaped[rank] = true
 		}

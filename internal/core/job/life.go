@@ -15,11 +15,12 @@ func (j *Job) Ended(rank int) bool { return j.Header.Ranks[rank].Life.Load() == 
 
 const ended = layout.Died | layout.Ended
 
-// Probe asks the kernel whether a rank has ended, and if so lets everyone know.
-func (j *Job) Probe(rank int) {
+// Probe is [Job.Ended] after asking the kernel. If the rank has ended, it lets everyone know.
+func (j *Job) Probe(rank int) bool {
 	if j.file != nil && rank != j.Rank && !j.Ended(rank) && !j.file.locked(rank) {
 		j.Header.Ranks[rank].Life.Store(ended)
 	}
+	return j.Ended(rank)
 }
 
 // Exit marks a goroutine rank as dead, as the kernel would a process.

@@ -103,16 +103,12 @@ func (w *watcher) run() {
 			return
 		case dead != seen:
 			seen = dead
-			w.mourn()
+			if f := w.onDeath.Load(); f != nil {
+				(*f)()
+			}
 		case !w.wait():
 			time.Sleep(time.Second / 20) // Something has overwritten the Alarm.
 		}
-	}
-}
-
-func (w *watcher) mourn() {
-	if f := w.onDeath.Load(); f != nil {
-		(*f)()
 	}
 }
 

@@ -62,7 +62,7 @@ func (j *Job) held(c claim) bool {
 		return true
 	}
 	for rank, holds := range holders {
-		if holds != 0 && !j.Ended(rank) {
+		if holds != 0 && !j.Probe(rank) {
 			return true
 		}
 	}

@@ -54,7 +54,6 @@ type Job struct {
 	Requests [MaxRanks]Requests
 
 	Together bool                   // some of the ranks are in one process
-	Space    uint64                 // the file's region.Space
 	Ledgers  [MaxRanks]atomic.Int64 // the newest page of each rank's list of Allocs and windows, or 0
 
 	Unpinned bool                   // two of the ranks may run on one CPU

@@ -1,6 +1,9 @@
 package region
 
-import "sync"
+import (
+	"cmp"
+	"sync"
+)
 
 // Hold keeps the region that b lies in mapped, until [Region.Release]. It returns nil if
 // there is none.
@@ -14,7 +17,7 @@ func Hold(b []byte) *Region {
 
 // Release ends a hold, and frees r if that was the last. It does nothing if r is nil.
 func (r *Region) Release() {
-	if r != nil && r.holds.Add(-1) == 0 && r.Remove() {
+	if r != nil && r.holds.Add(-1) == 0 && r.remove() {
 		r.Free()
 	}
 }
@@ -23,12 +26,16 @@ func (r *Region) Release() {
 type Task struct {
 	began        uint64
 	older, newer *Task
-	waiting      []waiter // for this task, and then for the older ones
+	waiting      *waiter // for this task, and then for the older ones
 }
 
+// A waiter is a call of [Region.AfterTasks], and the top of a skew heap of them: no waiter
+// below it is for a newer region. A task that ends hands its whole heap to the one before it,
+// so the order in which tasks end makes no difference to the cost.
 type waiter struct {
-	born uint64
-	then func()
+	born        uint64
+	then        func()
+	left, right *waiter
 }
 
 var (
@@ -73,35 +80,41 @@ func (t *Task) Release() {
 	} else {
 		newest = t.older
 	}
-	var ready []waiter
-	for _, w := range t.waiting {
-		if !t.older.delays(w) {
-			ready = append(ready, w)
-		}
-	}
+	t.older.takeAndUnlock(t.waiting)
 	*t = Task{}
-	mu.Unlock()
 	tasks.Put(t)
-	for _, w := range ready {
-		w.then()
-	}
-}
-
-// delays makes w wait for t, and reports true, if t may be using w's region.
-func (t *Task) delays(w waiter) bool {
-	if t == nil || t.began < w.born {
-		return false
-	}
-	t.waiting = append(t.waiting, w)
-	return true
 }
 
 // AfterTasks calls then once the tasks that began between r's Add and now have ended.
 func (r *Region) AfterTasks(then func()) {
 	mu.Lock()
-	delayed := newest.delays(waiter{r.born, then})
+	newest.takeAndUnlock(&waiter{born: r.born, then: then})
+}
+
+// takeAndUnlock gives t, which may be nil, the waiters whose regions it may be using. It calls
+// the others, once it has unlocked mu.
+func (t *Task) takeAndUnlock(heap *waiter) {
+	var ready []func()
+	for ; heap != nil && (t == nil || t.began < heap.born); heap = merge(heap.left, heap.right) {
+		ready = append(ready, heap.then)
+	}
+	if t != nil {
+		t.waiting = merge(t.waiting, heap)
+	}
 	mu.Unlock()
-	if !delayed {
+	for _, then := range ready {
 		then()
 	}
+}
+
+// merge joins two heaps, in amortised logarithmic time.
+func merge(a, b *waiter) *waiter {
+	if a == nil || b == nil {
+		return cmp.Or(a, b)
+	}
+	if a.born < b.born {
+		a, b = b, a
+	}
+	a.left, a.right = merge(a.right, b), a.left
+	return a
 }

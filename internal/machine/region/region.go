@@ -30,7 +30,7 @@ type Region struct {
 	File   Space
 	Off    int64  // of Mem in the file
 	Shared bool   // a program may have the same bytes at another address
-	Free   func() // unmaps it, after the last [Region.Release]
+	Free   func() // unmaps it, after the last [Region.Release]; nil if its maker does that
 
 	born  uint64 // by the clock of hold.go
 	holds atomic.Int64
@@ -44,9 +44,10 @@ type entry struct {
 var (
 	private = NewSpace()
 
-	mu      sync.Mutex                          // for changes to the list, and for hold.go
-	list    atomic.Pointer[btree.BTreeG[entry]] // nil if empty; copied on write, so readers take no lock
-	shared  int                                 // how many in the list are
+	mu      sync.Mutex // for tree and shared, and for hold.go
+	tree    = btree.NewG(8, func(a, b entry) bool { return a.start < b.start })
+	shared  int                                 // how many of its regions are Shared
+	list    atomic.Pointer[btree.BTreeG[entry]] // a lazy copy of tree, to read without a lock; nil if empty
 	version atomic.Uint64
 )
 
@@ -56,33 +57,39 @@ func (r *Region) Add() {
 	mu.Lock()
 	defer mu.Unlock()
 	r.born = tick()
-	next := btree.NewG(8, func(a, b entry) bool { return a.start < b.start })
-	if old := list.Load(); old != nil {
-		next = old.Clone()
-	}
-	next.ReplaceOrInsert(entry{buffer.Address(r.Mem), r})
-	publish(next, r.Shared, 1)
+	tree.ReplaceOrInsert(entry{buffer.Address(r.Mem), r})
+	r.publish(1)
 }
 
-// Remove takes r, which may be nil, off the list. It reports whether r was on it.
-func (r *Region) Remove() bool {
+// Forget takes a region that has no Free off the list, if mem is the whole of one. It returns
+// that region's file.
+func Forget(mem []byte) Space {
+	if r := Find(mem); r != nil && r.Free == nil && len(r.Mem) == len(mem) && r.remove() {
+		return r.File
+	}
+	return 0
+}
+
+// remove takes r off the list, and reports whether it was on it.
+func (r *Region) remove() bool {
 	mu.Lock()
 	defer mu.Unlock()
-	if r == nil || Find(r.Mem) != r {
+	if Find(r.Mem) != r {
 		return false
 	}
-	next := list.Load().Clone()
-	next.Delete(entry{start: buffer.Address(r.Mem)})
-	publish(next, r.Shared, -1)
+	tree.Delete(entry{start: buffer.Address(r.Mem)})
+	r.publish(-1)
 	return true
 }
 
-func publish(next *btree.BTreeG[entry], isShared bool, change int) {
-	if next.Len() == 0 {
-		next = nil
+// publish shows readers that r has come, if change is 1, or gone, if it is -1.
+func (r *Region) publish(change int) {
+	if tree.Len() == 0 {
+		list.Store(nil)
+	} else {
+		list.Store(tree.Clone())
 	}
-	list.Store(next)
-	if isShared {
+	if r.Shared {
 		shared += change
 		version.Store(tick() * uint64(min(shared, 1)))
 	}
@@ -94,8 +101,8 @@ func Version() uint64 { return version.Load() }
 
 // Find returns the region that holds all of b, or nil.
 func Find(b []byte) (r *Region) {
-	if tree := list.Load(); tree != nil && len(b) > 0 {
-		tree.DescendLessOrEqual(entry{start: buffer.Address(b)}, func(e entry) bool {
+	if regions := list.Load(); regions != nil && len(b) > 0 {
+		regions.DescendLessOrEqual(entry{start: buffer.Address(b)}, func(e entry) bool {
 			if buffer.Address(b)-e.start+uintptr(len(b)) <= uintptr(len(e.Mem)) {
 				r = e.Region
 			}

@@ -13,12 +13,16 @@ func TestPlacesMatchTheBytesBehindThem(t *testing.T) {
 		const slots, slot = 40, 8
 		type cell struct{ file, off int } // file 0 is the array itself
 		mem, behind, files := make([]byte, slots*slot), make([]cell, slots*slot), []Space{0, NewSpace(), NewSpace()}
-		for _, i := range rapid.Permutation(slices.Collect(upTo(slots))).Draw(t, "order") {
+		order := make([]int, slots)
+		for i := range order {
+			order[i] = i
+		}
+		for _, i := range rapid.Permutation(order).Draw(t, "order") {
 			file, off := rapid.IntRange(0, 2).Draw(t, "file"), rapid.IntRange(0, 3*slot).Draw(t, "off")
 			r := &Region{Mem: mem[i*slot:][:slot], File: files[file], Off: int64(off), Shared: file != 0}
 			r.Add()
-			defer r.Remove()
-			if rapid.Bool().Draw(t, "removed") && r.Remove() || file == 0 {
+			defer r.remove()
+			if rapid.Bool().Draw(t, "removed") && r.remove() || file == 0 {
 				file, off = 0, i*slot
 			}
 			for j := range slot {
@@ -40,13 +44,6 @@ func TestPlacesMatchTheBytesBehindThem(t *testing.T) {
 	})
 	if Version() != 0 {
 		t.Errorf("with no regions left, the version is %d", Version())
-	}
-}
-
-func upTo(n int) func(func(int) bool) {
-	return func(yield func(int) bool) {
-		for i := 0; i < n && yield(i); i++ {
-		}
 	}
 }
 
@@ -85,7 +82,7 @@ func TestRegionsLastAsLongAsTheirUsers(t *testing.T) {
 				end()
 			}
 			for _, m := range mappings {
-				m.Remove()
+				m.remove()
 			}
 		}()
 		t.Repeat(map[string]func(*rapid.T){
@@ -115,4 +112,30 @@ func TestRegionsLastAsLongAsTheirUsers(t *testing.T) {
 			},
 		})
 	})
+}
+
+// Every region waits for every task, and each task that ends is the newest one left.
+func TestEndingATaskMovesFewWaiters(t *testing.T) {
+	const n = 2000
+	regions, tasks, freed := make([]Region, n), make([]*Task, n), 0
+	for i := range regions {
+		regions[i].Mem, regions[i].Free = make([]byte, 1), func() { freed++ }
+		regions[i].Add()
+	}
+	for i := range tasks {
+		tasks[i] = HoldAll()
+	}
+	for i := range regions {
+		regions[i].AfterTasks(regions[i].Release)
+	}
+	for _, task := range slices.Backward(tasks[1:]) {
+		heap := task.waiting
+		left, right, older := heap.left, heap.right, task.older
+		if task.Release(); older.waiting != heap || heap.left != left || heap.right != right || freed != 0 {
+			t.Fatalf("the waiters did not move as one, or %d regions have gone too soon", freed)
+		}
+	}
+	if tasks[0].Release(); freed != n {
+		t.Errorf("%d of %d regions have gone", freed, n)
+	}
 }

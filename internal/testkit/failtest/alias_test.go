@@ -11,9 +11,13 @@ import (
 	"testing"
 
 	"github.com/huddle/huddle/collective"
+	"github.com/huddle/huddle/collective/ddp"
+	"github.com/huddle/huddle/collective/tensor"
+	"github.com/huddle/huddle/collective/world"
 	"github.com/huddle/huddle/internal/machine/buffer"
 	"github.com/huddle/huddle/internal/testkit/ranktest"
 	"github.com/huddle/huddle/shm"
+	"github.com/huddle/huddle/simd"
 )
 
 // sharedInts is enough for three ranks to have a part that takes several chunks.
@@ -167,6 +171,9 @@ func TestOneRankPassesTwoMappingsOfOneRange(t *testing.T) {
 			}
 			defer func() { must(t, unmapFirst(), unmapSecond()) }()
 			kind, a, b = collective.ErrInvalid, first, second
+			if shm.Unmap(buffer.Bytes(a[:8:8])) == nil {
+				return errors.New("a part of a mapping was unmapped")
+			}
 		}
 		const text = "different mappings of the same memory"
 		return errors.Join(
@@ -175,4 +182,23 @@ func TestOneRankPassesTwoMappingsOfOneRange(t *testing.T) {
 			want(collective.AllReduceMany(ctx, c, [][]int32{a[:8], b[7:9]}, sum), kind, []int{1}, text),
 			collective.AllReduceTo(ctx, c, a[8:16], b[:8], sum))
 	})
+}
+
+// The layers that look for overlaps themselves see through two mappings too.
+func TestLayersRefuseTwoMappingsOfOneRange(t *testing.T) {
+	m, err := shm.Create("test")
+	must(t, err)
+	_, err = m.Carve(4 * sharedInts)
+	a, unmapA, errA := mapInts(m, shm.First)
+	b, unmapB, errB := mapInts(m, shm.First)
+	w, errWorld := world.New(2)
+	must(t, err, errA, errB, errWorld)
+	defer func() { must(t, w.Close(), unmapA(), unmapB(), m.Close()) }()
+
+	ctx, g := bounded(t), tensor.NewGroup(tensor.Shared(local(t, 1)[0]))
+	_, errSend := world.SendRecv(ctx, w, a[1:9], b[:8], 0, 1, 0)
+	_, errReduce := world.AllReduce(ctx, w, [][]int32{a[:8], b[7:15]}, sum)
+	_, errModel := ddp.New(ctx, g, tensor.Model{{Name: "w", Tensor: tensor.Of(a)}}, tensor.Model{{Name: "w", Tensor: tensor.Of(b)}}, ddp.Options{})
+	must(t, mentions(errSend, "overlap"), mentions(errReduce, "overlap"), mentions(errModel, "shares memory"),
+		mentions(simd.Reduce(sum, a[1:9], b[:8]), "overlap"), simd.Reduce(sum, a[8:16], b[:8]))
 }

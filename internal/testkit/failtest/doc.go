@@ -18,6 +18,7 @@
 //	HUDDLE_TEST_CALLS=10000000  -run TestSoak         growth of memory, mappings, descriptors and goroutines
 //	HUDDLE_TEST_KILLS=100       -run TestKillToError  from a kill to the survivors' errors
 //	                            -run '^$' -bench Waiting
+//	                            -run '^$' -bench Pending  the cost of each of up to 100,000 Starts, Allocs, windows and Frees
 //
 // FuzzSlot, FuzzJobHeader, FuzzGroupBlock, FuzzRefs and FuzzEnvelopes damage shared memory:
 //

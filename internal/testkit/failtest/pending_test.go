@@ -106,6 +106,35 @@ func TestFreesBehindStartsCostNothingMeanwhile(t *testing.T) {
 	}))...)
 }
 
+// One goroutine watches the call, which keeps only the buffers that it has.
+func TestFreesDuringACollectiveCostNothingMeanwhile(t *testing.T) {
+	t.Parallel()
+	succeed(t, ranktest.Start(t, 2, nil, named(func(ctx context.Context, c *collective.Comm, job string) error {
+		const n = 1000
+		if c.Rank() == 1 {
+			dst := make([]byte, n)
+			return errors.Join(recv(ctx, c, 0), collective.AllReduceMany(ctx, c, [][]byte{dst}, sum), c.Barrier(ctx))
+		}
+		used, unused := make([][]byte, n), sharedOrFail(t, c, 4*large)
+		for i := range used {
+			used[i] = sharedOrFail(t, c, 1)
+		}
+		before := runtime.NumGoroutine()
+		// The first Free comes while the call is awake, and so may be using anything.
+		awake := trip(ctx, failpoint.Posted, func() { must(t, collective.Free(c, unused)) })
+		result := make(chan error, 1)
+		go func() { result <- collective.AllReduceMany(awake, c, used, sum) }()
+		must(t, awaitRelease(job))
+		for _, buf := range used {
+			must(t, collective.Free(c, buf))
+		}
+		if more := runtime.NumGoroutine() - before; more > 10 {
+			return fmt.Errorf("%d Frees took %d goroutines", n, more)
+		}
+		return errors.Join(send(ctx, c, 1), <-result, c.Barrier(ctx))
+	}))...)
+}
+
 // As under a framework's allocator, other goroutines free while the calls never let up.
 func TestFreeBesideEndlessTraffic(t *testing.T) {
 	t.Parallel()

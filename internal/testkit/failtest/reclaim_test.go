@@ -73,3 +73,26 @@ func TestSlowReaderOfAFreedAllocFails(t *testing.T) {
 		return errors.Join(want(shrinking.Barrier(ctx), collective.ErrPeerLost, []int{0}), shrinksTo(ctx, shrinking, 2), awaitRelease(job))
 	})), 0)
 }
+
+// Rank 0 makes a window, posts its last step and dies. Rank 1 has yet to open the window when
+// rank 2 shrinks another group, and finds that nobody has it.
+func TestSlowOpenerOfAFreedWindowFails(t *testing.T) {
+	t.Parallel()
+	outlive(t, ranktest.Start(t, 3, nil, named(func(ctx context.Context, c *collective.Comm, job string) error {
+		sharing, errSharing := c.Split(ctx, []int{0, 0, 1}[c.Rank()], 0)
+		shrinking, errShrinking := c.Split(ctx, []int{0, 1, 0}[c.Rank()], 0)
+		if err := errors.Join(errSharing, errShrinking, c.Barrier(ctx)); err != nil {
+			return err
+		}
+		switch c.Rank() {
+		case 0:
+			_, err := collective.AllocShared[byte](tripNth(ctx, failpoint.Posted, 3, die), sharing, large)
+			return err
+		case 1:
+			slow := tripNth(ctx, failpoint.Posted, 2, func() { must(t, recv(ctx, c, 2)) })
+			_, err := collective.AllocShared[byte](slow, sharing, large)
+			return errors.Join(want(err, collective.ErrPeerLost, []int{0}), awaitRelease(job))
+		}
+		return errors.Join(want(shrinking.Barrier(ctx), collective.ErrPeerLost, []int{0}), shrinksTo(ctx, shrinking, 2), awaitRelease(job), send(ctx, c, 1))
+	})), 0)
+}
