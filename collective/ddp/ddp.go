@@ -18,7 +18,7 @@ import (
 
 	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/collective/tensor"
-	"github.com/huddle/huddle/internal/machine/region"
+	"github.com/huddle/huddle/internal/machine/buffer"
 	ops "github.com/huddle/huddle/internal/op"
 )
 
@@ -209,36 +209,19 @@ func check(params, grads tensor.Model, opts Options) error {
 // checkMemory fails if a gradient overlaps a parameter or another gradient.
 // Parameters may overlap each other, as tied weights do.
 func checkMemory(params, grads tensor.Model) error {
-	type extent struct {
-		lo, hi uint64
-		name   string
-		isGrad bool
+	var extents buffer.Extents
+	all := slices.Concat(params, grads)
+	for i, n := range all {
+		extents.Add(n.Tensor.Data, i >= len(params))
 	}
-	all := make([]extent, 0, len(params)+len(grads))
-	for k, m := range []tensor.Model{params, grads} {
-		for _, n := range m {
-			if data := n.Tensor.Data; len(data) > 0 {
-				lo, _ := region.Place(data)
-				all = append(all, extent{lo, lo + uint64(len(data)), n.Name, k == 1})
-			}
-		}
+	switch first, grad, found := extents.Find(); {
+	case !found:
+		return nil
+	case first < len(params):
+		return fmt.Errorf("gradient %q shares memory with parameter %q", all[grad].Name, all[first].Name)
+	default:
+		return fmt.Errorf("gradients %q and %q overlap; list a tied parameter's gradient once", all[first].Name, all[grad].Name)
 	}
-	slices.SortFunc(all, func(a, b extent) int { return cmp.Compare(a.lo, b.lo) })
-	var param, grad extent // of those so far, the ones that reach furthest
-	for _, e := range all {
-		switch {
-		case e.isGrad && e.lo < grad.hi:
-			return fmt.Errorf("gradients %q and %q overlap; list a tied parameter's gradient once", grad.name, e.name)
-		case e.isGrad:
-			grad = e
-		case e.hi > param.hi:
-			param = e
-		}
-		if e.lo < min(grad.hi, param.hi) {
-			return fmt.Errorf("gradient %q shares memory with parameter %q", grad.name, param.name)
-		}
-	}
-	return nil
 }
 
 // index returns m by name, unless a name is repeated or a tensor is malformed.

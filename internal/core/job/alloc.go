@@ -71,6 +71,7 @@ func (j *Job) mapClaim(c claim) (r *region.Region, err error) {
 	}
 	r.Free = func() {
 		unmapAnew(r.Mem)
+		host.Unmapped()
 		j.erase(c, entry)
 		j.giveUp(c)
 		j.Drop()
@@ -92,8 +93,8 @@ func (j *Job) Retire(b []byte) *region.Region {
 // outside them, or in a window, which is no one rank's to lend.
 func (j *Job) Locate(refs []layout.Ref, b *buffer.Buffer) (_ []layout.Ref, ok bool) {
 	first := len(refs)
-	for done, total := 0, b.Len(); done < total; {
-		run := b.Run(done)
+	for rest, done := *b, 0; done < rest.Len(); {
+		run := rest.Next(done)
 		done += len(run)
 		r := region.Find(run)
 		if r == nil || r.Shared || r.File != j.file.space {

@@ -32,12 +32,7 @@ func (f *file) close() {
 	if f.unwatch != nil {
 		f.unwatch()
 	}
-	if f.header != nil {
-		f.Unmap(f.header)
-	}
-	if f.lock != nil {
-		f.Unmap(f.lock)
-	}
+	_, _ = shm.Unmap(f.header), shm.Unmap(f.lock) // Either may be nil.
 	f.mem.Close()
 }
 
@@ -58,6 +53,9 @@ func (f *file) Map(off int64, n int) ([]byte, error) {
 // Unmap and Release fail only on a range that was never valid, and then there
 // is nothing to give back.
 
-func (f *file) Unmap(b []byte) { _ = shm.Unmap(b) }
+func (f *file) Unmap(b []byte) {
+	_ = shm.Unmap(b)
+	host.Unmapped()
+}
 
 func (f *file) Release(off int64, n int) { _ = f.mem.Release(shm.Range{Off: off, Len: int64(n)}) }

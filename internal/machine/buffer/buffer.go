@@ -34,13 +34,7 @@ func (b *Buffer) From(off int) Buffer {
 	return Buffer{list: b.list, skip: b.skip + off}
 }
 
-// Run returns the contiguous bytes that start at off, which is below Len.
-func (b *Buffer) Run(off int) []byte {
-	first, _ := b.runs(off)
-	return first
-}
-
-// runs is Run, and also returns the pieces that follow.
+// runs returns the contiguous bytes that start at off, which is below Len, and the pieces that follow.
 func (b *Buffer) runs(off int) (first []byte, rest []piece) {
 	if b.list == nil {
 		return b.flat[off:], nil
@@ -49,8 +43,8 @@ func (b *Buffer) runs(off int) (first []byte, rest []piece) {
 	return pieces[0].from(b.skip + off), pieces[1:]
 }
 
-// Next is Run for a caller that walks forward through its own copy of a Buffer. It
-// finds the next piece without a search.
+// Next returns the contiguous bytes that start at off, which is below Len. It remembers the
+// piece, so a caller that walks forward through its own copy of a Buffer needs no search.
 func (b *Buffer) Next(off int) []byte {
 	if b.list == nil {
 		return b.flat[off:]

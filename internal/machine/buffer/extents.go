@@ -3,20 +3,23 @@ package buffer
 import (
 	"cmp"
 	"slices"
+
+	"github.com/huddle/huddle/internal/machine/region"
 )
 
-// An Extent is where a slice lies.
-type Extent struct {
-	Lo, Hi  uintptr
-	Written bool
+// An extent is where a slice lies, as region.Place numbers it.
+type extent struct {
+	lo, hi  uint64
+	written bool
+	index   int
 }
 
-// Extents finds overlaps among slices, without keeping them alive. It keeps its
-// capacity when reset.
+// Extents finds overlaps among slices, even through different mappings, without keeping them
+// alive. It keeps its capacity when reset.
 type Extents struct {
-	all    []Extent
-	clear  []Extent // all, when Clash last found nothing
-	sorted []Extent // Clash's scratch
+	all    []extent
+	clear  []extent // all, when Find last found nothing
+	sorted []extent // Find's scratch
 }
 
 // Reset empties e.
@@ -24,9 +27,8 @@ func (e *Extents) Reset() { e.all = e.all[:0] }
 
 // Add puts in a slice, which is written or else only read.
 func (e *Extents) Add(b []byte, written bool) {
-	if len(b) > 0 {
-		e.all = append(e.all, Extent{Address(b), Address(b) + uintptr(len(b)), written})
-	}
+	lo, _ := region.Place(b)
+	e.all = append(e.all, extent{lo, lo + uint64(len(b)), written, len(e.all)})
 }
 
 // AddAll puts in every piece of a whole Buffer.
@@ -40,21 +42,34 @@ func (e *Extents) AddAll(b *Buffer, written bool) {
 
 // Clash reports whether a slice that is written shares a byte with any other.
 func (e *Extents) Clash() bool {
+	_, _, found := e.Find()
+	return found
+}
+
+// Find is Clash, and also numbers two such slices, in the order in which they were added.
+func (e *Extents) Find() (first, second int, found bool) {
 	// The same slices usually come again, and sorting them is the dear part.
 	if slices.Equal(e.all, e.clear) {
-		return false
+		return 0, 0, false
 	}
 	e.sorted = append(e.sorted[:0], e.all...)
-	slices.SortFunc(e.sorted, func(a, b Extent) int { return cmp.Compare(a.Lo, b.Lo) })
-	var used, written uintptr // the highest ends so far
+	slices.SortFunc(e.sorted, func(a, b extent) int { return cmp.Compare(a.lo, b.lo) })
+	var used, written extent // of those so far, the ones that reach furthest
 	for _, x := range e.sorted {
-		if x.Lo < written || x.Written && x.Lo < used {
-			return true
+		rival := written
+		if x.written {
+			rival = used
 		}
-		if used = max(used, x.Hi); x.Written {
-			written = x.Hi
+		if x.lo < min(x.hi, rival.hi) {
+			return min(x.index, rival.index), max(x.index, rival.index), true
+		}
+		if x.hi > used.hi {
+			used = x
+		}
+		if x.written && x.hi > written.hi {
+			written = x
 		}
 	}
 	e.all, e.clear = e.clear, e.all
-	return false
+	return 0, 0, false
 }

@@ -20,7 +20,8 @@ const (
 // Counting takes as long as making thousands, so it is done only now and then.
 var mappings struct {
 	sync.Mutex
-	limit, counted, since int64
+	limit, live int64
+	since       int64 // the mappings made since the last count
 }
 
 // CheckMapping returns nil if this process may make another mapping. Its error has no
@@ -29,16 +30,25 @@ func CheckMapping(r Reserve) error {
 	m := &mappings
 	m.Lock()
 	defer m.Unlock()
-	full := func() bool { return m.counted+m.since >= m.limit-m.limit/int64(r) }
+	full := func() bool { return m.live >= m.limit-m.limit/int64(r) }
 	if full() || m.since >= m.limit/int64(ForProgram) {
-		m.limit, m.counted = countMappings()
+		m.limit, m.live = countMappings()
 		m.since = 0
 	}
 	if full() {
-		return fmt.Errorf("this process has %d mappings, and vm.max_map_count is %d; use fewer Allocs and slice them, or raise the limit", m.counted, m.limit)
+		return fmt.Errorf("this process has %d mappings, and vm.max_map_count is %d; use fewer Allocs and slice them, or raise the limit", m.live, m.limit)
 	}
+	m.live++
 	m.since++
 	return nil
+}
+
+// Unmapped says that a mapping which CheckMapping allowed is gone. Without that, a process near
+// the limit would count again after every few.
+func Unmapped() {
+	mappings.Lock()
+	defer mappings.Unlock()
+	mappings.live--
 }
 
 func countMappings() (limit, count int64) {

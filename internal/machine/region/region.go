@@ -10,10 +10,9 @@ import (
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/google/btree"
-
-	"github.com/huddle/huddle/internal/machine/buffer"
 )
 
 // A Space is where one file, or one process's addresses, start among the places of the whole
@@ -37,7 +36,7 @@ type Region struct {
 }
 
 type entry struct {
-	start uintptr
+	start uint64
 	*Region
 }
 
@@ -57,7 +56,7 @@ func (r *Region) Add() {
 	mu.Lock()
 	defer mu.Unlock()
 	r.born = tick()
-	tree.ReplaceOrInsert(entry{buffer.Address(r.Mem), r})
+	tree.ReplaceOrInsert(entry{address(r.Mem), r})
 	r.publish(1)
 }
 
@@ -77,7 +76,7 @@ func (r *Region) remove() bool {
 	if Find(r.Mem) != r {
 		return false
 	}
-	tree.Delete(entry{start: buffer.Address(r.Mem)})
+	tree.Delete(entry{start: address(r.Mem)})
 	r.publish(-1)
 	return true
 }
@@ -102,8 +101,8 @@ func Version() uint64 { return version.Load() }
 // Find returns the region that holds all of b, or nil.
 func Find(b []byte) (r *Region) {
 	if regions := list.Load(); regions != nil && len(b) > 0 {
-		regions.DescendLessOrEqual(entry{start: buffer.Address(b)}, func(e entry) bool {
-			if buffer.Address(b)-e.start+uintptr(len(b)) <= uintptr(len(e.Mem)) {
+		regions.DescendLessOrEqual(entry{start: address(b)}, func(e entry) bool {
+			if address(b)-e.start+uint64(len(b)) <= uint64(len(e.Mem)) {
 				r = e.Region
 			}
 			return false
@@ -117,18 +116,21 @@ func Find(b []byte) (r *Region) {
 func Place(b []byte) (place uint64, isShared bool) {
 	if Version() != 0 {
 		if r := Find(b); r != nil && r.Shared {
-			return uint64(r.File) + uint64(r.Off) + uint64(buffer.Address(b)-buffer.Address(r.Mem)), true
+			return uint64(r.File) + uint64(r.Off) + address(b) - address(r.Mem), true
 		}
 	}
-	return uint64(private) + uint64(buffer.Address(b)), false
+	return uint64(private) + address(b), false
 }
 
 // Overlap reports whether a and b share a byte, even through different mappings.
 func Overlap(a, b []byte) bool {
-	if Version() == 0 {
-		return buffer.Overlap(a, b)
+	x, y := address(a), address(b)
+	if Version() != 0 {
+		x, _ = Place(a)
+		y, _ = Place(b)
 	}
-	x, _ := Place(a)
-	y, _ := Place(b)
 	return max(x, y) < min(x+uint64(len(a)), y+uint64(len(b)))
 }
+
+// address is sound because the number is only compared, and never turned back into a pointer.
+func address(b []byte) uint64 { return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(b)))) }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/huddle/huddle/collective"
@@ -15,6 +16,7 @@ import (
 	"github.com/huddle/huddle/collective/tensor"
 	"github.com/huddle/huddle/collective/world"
 	"github.com/huddle/huddle/internal/machine/buffer"
+	"github.com/huddle/huddle/internal/machine/race"
 	"github.com/huddle/huddle/internal/testkit/ranktest"
 	"github.com/huddle/huddle/shm"
 	"github.com/huddle/huddle/simd"
@@ -30,6 +32,9 @@ func usesSharedMemory(ctx context.Context, c *collective.Comm, mem []int32) erro
 	for _, n := range []int{1, 200, sharedInts / 3} {
 		own, next := mem[rank*n:][:n], mem[(rank+1)%size*n:][:n]
 		copy(own, slices.Repeat([]int32{1}, n))
+		if err := c.Barrier(ctx); err != nil {
+			return err
+		}
 		private := make([]int32, n)
 		for name, err := range map[string]error{
 			"one buffer":         collective.AllReduce(ctx, c, mem[:n], sum),
@@ -76,7 +81,11 @@ func TestRanksInOneProcessPassOneSlice(t *testing.T) {
 	onBoth(t, 3, func(t *testing.T, ctx context.Context, comms []*collective.Comm) {
 		fromAlloc, err := collective.Alloc[int32](comms[0], sharedInts)
 		must(t, err)
-		for _, mem := range [][]int32{make([]int32, sharedInts), fromAlloc} {
+		mems := [][]int32{fromAlloc, make([]int32, sharedInts)}
+		if race.Enabled && strings.HasSuffix(t.Name(), "/joined") {
+			mems = mems[:1] // The detector watches the heap, but cannot see joined ranks synchronise.
+		}
+		for _, mem := range mems {
 			must(t, together(3, func(rank int) error { return usesSharedMemory(ctx, comms[rank], mem) }))
 		}
 		must(t, collective.Free(comms[0], fromAlloc))
@@ -179,7 +188,7 @@ func TestOneRankPassesTwoMappingsOfOneRange(t *testing.T) {
 		return errors.Join(
 			want(collective.AllReduceTo(ctx, c, a[1:9], b[:8], sum), kind, []int{1}, text),
 			want(collective.AllReduceTo(ctx, c, a[1:], b[:sharedInts-1], sum), kind, []int{1}, text),
-			want(collective.AllReduceMany(ctx, c, [][]int32{a[:8], b[7:9]}, sum), kind, []int{1}, text),
+			want(collective.AllReduceMany(ctx, c, [][]int32{a[:8], b[7:9]}, sum), kind, []int{1}, "buffers overlap"),
 			collective.AllReduceTo(ctx, c, a[8:16], b[:8], sum))
 	})
 }
@@ -200,5 +209,6 @@ func TestLayersRefuseTwoMappingsOfOneRange(t *testing.T) {
 	_, errReduce := world.AllReduce(ctx, w, [][]int32{a[:8], b[7:15]}, sum)
 	_, errModel := ddp.New(ctx, g, tensor.Model{{Name: "w", Tensor: tensor.Of(a)}}, tensor.Model{{Name: "w", Tensor: tensor.Of(b)}}, ddp.Options{})
 	must(t, mentions(errSend, "overlap"), mentions(errReduce, "overlap"), mentions(errModel, "shares memory"),
+		mentions(g.AllReduce(ctx, sum, tensor.Of(a[:8]), tensor.Of(buffer.Bytes(b[7:9]))), "overlap"),
 		mentions(simd.Reduce(sum, a[1:9], b[:8]), "overlap"), simd.Reduce(sum, a[8:16], b[:8]))
 }
