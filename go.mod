@@ -13,5 +13,3 @@ require (
 	gonum.org/v1/gonum v0.18.0
 	pgregory.net/rapid v1.3.0
 )
-
-require github.com/google/btree v1.1.3

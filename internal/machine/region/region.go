@@ -11,8 +11,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"unsafe"
-
-	"github.com/google/btree"
 )
 
 // A Space is where one file, or one process's addresses, start among the places of the whole
@@ -35,18 +33,12 @@ type Region struct {
 	holds atomic.Int64
 }
 
-type entry struct {
-	start uint64
-	*Region
-}
-
 var (
 	private = NewSpace()
 
-	mu      sync.Mutex // for tree and shared, and for hold.go
-	tree    = btree.NewG(8, func(a, b entry) bool { return a.start < b.start })
-	shared  int                                 // how many of its regions are Shared
-	list    atomic.Pointer[btree.BTreeG[entry]] // a lazy copy of tree, to read without a lock; nil if empty
+	mu      sync.Mutex // for changes to the list, and for hold.go
+	list    atomic.Pointer[node]
+	shared  int // how many regions in the list are Shared
 	version atomic.Uint64
 )
 
@@ -56,8 +48,8 @@ func (r *Region) Add() {
 	mu.Lock()
 	defer mu.Unlock()
 	r.born = tick()
-	tree.ReplaceOrInsert(entry{address(r.Mem), r})
-	r.publish(1)
+	start := address(r.Mem)
+	r.publish(&node{start: start, end: start + uint64(len(r.Mem)), priority: rand.Uint64(), region: r}, 1)
 }
 
 // Forget takes a region that has no Free off the list, if mem is the whole of one. It returns
@@ -76,18 +68,13 @@ func (r *Region) remove() bool {
 	if Find(r.Mem) != r {
 		return false
 	}
-	tree.Delete(entry{start: address(r.Mem)})
-	r.publish(-1)
+	r.publish(nil, -1)
 	return true
 }
 
-// publish shows readers that r has come, if change is 1, or gone, if it is -1.
-func (r *Region) publish(change int) {
-	if tree.Len() == 0 {
-		list.Store(nil)
-	} else {
-		list.Store(tree.Clone())
-	}
+// publish puts leaf at r's address, which changes the number of regions by change.
+func (r *Region) publish(leaf *node, change int) {
+	list.Store(list.Load().replace(address(r.Mem), leaf))
 	if r.Shared {
 		shared += change
 		version.Store(tick() * uint64(min(shared, 1)))
@@ -99,16 +86,11 @@ func (r *Region) publish(change int) {
 func Version() uint64 { return version.Load() }
 
 // Find returns the region that holds all of b, or nil.
-func Find(b []byte) (r *Region) {
-	if regions := list.Load(); regions != nil && len(b) > 0 {
-		regions.DescendLessOrEqual(entry{start: address(b)}, func(e entry) bool {
-			if address(b)-e.start+uint64(len(b)) <= uint64(len(e.Mem)) {
-				r = e.Region
-			}
-			return false
-		})
+func Find(b []byte) *Region {
+	if n := list.Load().find(address(b)); n != nil && len(b) > 0 && uint64(len(b)) <= n.end-address(b) {
+		return n.region
 	}
-	return r
+	return nil
 }
 
 // Place numbers the first byte of b. Two buffers, in any processes, overlap if and only if

@@ -139,3 +139,24 @@ func TestEndingATaskMovesFewWaiters(t *testing.T) {
 		t.Errorf("%d of %d regions have gone", freed, n)
 	}
 }
+
+// Mappings come at rising addresses, which would make a plain search tree a list.
+func TestTheListStaysShallow(t *testing.T) {
+	const n = 10000
+	mem, regions := make([]byte, n), make([]Region, n)
+	for i := range regions {
+		regions[i].Mem = mem[i : i+1]
+		regions[i].Add()
+		defer regions[i].remove()
+	}
+	var depth func(*node) int
+	depth = func(n *node) int {
+		if n == nil {
+			return 0
+		}
+		return 1 + max(depth(n.left), depth(n.right))
+	}
+	if d := depth(list.Load()); d > 100 {
+		t.Errorf("%d regions make a tree of depth %d", n, d)
+	}
+}
