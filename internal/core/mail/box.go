@@ -51,7 +51,9 @@ type Request struct {
 	Data  []byte
 	Count int // of elements in Data, which may have no size
 
-	paired, mutual bool // it is a SendRecv's send; and the receive names the same peer
+	// These are set by the Box, for the send of a SendRecv.
+	mutual bool // the receive names the same peer
+	swap   bool // it may be eager up to tune.Mail's Swap
 }
 
 // Status describes a message that has arrived.
@@ -123,7 +125,6 @@ type Box struct {
 	cloned    int // bytes
 
 	// Scratch.
-	refs   []layout.Ref
 	copies [2]kernel.Copy
 	word   [wordSize]byte
 
@@ -197,7 +198,8 @@ func (b *Box) check(ctx context.Context, send, recv *Request) error {
 		if region.Overlap(send.Data, recv.Data) {
 			return fault.Invalid(g.Rank, "dst and src overlap")
 		}
-		send.paired, send.mutual = true, send.Peer == recv.Peer
+		send.mutual = send.Peer == recv.Peer
+		send.swap = !b.expectsLoan(send, recv)
 	}
 	if err := g.Err(ctx); err != nil {
 		return err

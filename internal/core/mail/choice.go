@@ -30,10 +30,10 @@ type menu struct {
 
 // A class is messages that are alike enough for one recipe.
 type class struct {
-	peer   int
+	peer   int32
+	size   int16 // bits in the length
 	way    tune.Way
-	size   uint8 // bits in the length
-	mutual bool
+	mutual bool // it can go in trays that the peer's messages have come in
 }
 
 // A contest is the recipes of one class, and what is known of them.
@@ -75,20 +75,22 @@ func (b *Box) choose(l *outLink, r *Request, way tune.Way, e *layout.Envelope) {
 		l.owed.Report((int64(l.first) + min(l.shared.Took.Swap(0), int64(time.Hour))) << 18 / int64(l.bytes))
 		l.owed = nil
 	}
-	in := b.linkFrom(l.peer)
-	c := class{l.peer, way, uint8(bits.Len(uint(len(r.Data)))), r.mutual || in.wanted > 0}
+	in, size := b.linkFrom(l.peer), bits.Len(uint(len(r.Data)))
+	led := in.led[size]
+	in.led[size] = 0
+	c := class{int32(l.peer), int16(size), way, r.mutual || led != 0 && (way == tune.OnePiece || in.wanted > 0)}
 	k := b.contests[c]
 	if k == nil {
-		bytes := 1 << c.size >> 1
+		bytes := 1 << (size - 1)
 		numbers := b.g.Plan.MailCandidates(way, bytes, c.mutual)
 		k = &contest{numbers, tune.NewChooser(len(numbers), bytes)}
 		b.contests[c] = k
 	}
 	next, timed := k.Next()
 	e.Recipe, b.favorite = k.numbers[next], k.numbers[k.Champion()]
-	switch led := in.led[c.size]; {
+	switch {
 	case c.mutual && l.peer < b.g.Rank && slices.Contains(k.numbers, led):
-		e.Recipe, b.favorite, in.led[c.size] = led, led, 0
+		e.Recipe, b.favorite = led, led
 	case !timed:
 		k.Advance()
 	case l.owed == nil:

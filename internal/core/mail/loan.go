@@ -17,27 +17,40 @@ import (
 // The receiver could read the sender's buffer instead. But the sender must then win
 // every line back when it next writes there, which can cost more than a second copy.
 
-// lendable reports whether peers can reach dst, and if they are processes leaves in
-// b.refs where it lies.
-func (b *Box) lendable(dst []byte) (ok bool) {
+// lendable reports whether peers can reach dst, and if they are processes, where it lies.
+func (b *Box) lendable(dst []byte) (ref layout.Ref, ok bool) {
 	if b.g.Job.InProcess() {
-		return true
+		return ref, true
 	}
 	whole := buffer.Of(dst)
-	b.refs, ok = b.g.Job.Locate(b.refs[:0], &whole)
-	return ok && len(b.refs) == 1
+	if refs, ok := b.g.Job.Locate(make([]layout.Ref, 0, 1), &whole); ok && len(refs) == 1 {
+		return refs[0], true
+	}
+	return ref, false
+}
+
+// expectsLoan reports whether a SendRecv does better to wait for a loan than to be eager. A rank
+// whose own buffer can be lent expects the same of its peer. The copy that this saves pays for a
+// rendezvous from about twice the eager limit, unless two ranks can pass trays between their CPUs.
+func (b *Box) expectsLoan(send, recv *Request) (ok bool) {
+	if len(send.Data) >= 2*b.plan.Eager && (!send.mutual || b.g.Plan.Crowd > 1) {
+		_, ok = b.lendable(recv.Data)
+	}
+	return ok
 }
 
 // lend tells l's sender, before a grant, whether it may write to the receive's buffer.
 func (b *Box) lend(l *inLink, dst []byte) {
-	if l.lent = len(dst) > b.plan.Eager && b.lendable(dst); !l.lent {
+	ref, ok := b.lendable(dst)
+	l.lent = ok && len(dst) > b.plan.Eager
+	switch {
+	case !l.lent:
 		l.shared.Loan.Store(layout.LoanNone)
 		return
-	}
-	if b.g.Job.InProcess() {
+	case b.g.Job.InProcess():
 		l.loan.Dst = buffer.Of(dst)
-	} else {
-		l.shared.Into = b.refs[0]
+	default:
+		l.shared.Into = ref
 	}
 	l.shared.Loan.Store(layout.LoanOut)
 }

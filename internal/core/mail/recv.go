@@ -35,7 +35,7 @@ type inLink struct {
 
 	warm  *tray         // the one that this rank read last
 	began time.Duration // when the first record of a timed message was opened, or 0
-	// By bits of length, the recipe of the last message, until a send follows it.
+	// By bits of length, the recipe of the last message, until one as long is sent back.
 	led [bits.UintSize]uint8
 
 	withdrawals uint64 // those that have come through the ring

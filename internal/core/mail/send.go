@@ -202,7 +202,7 @@ func (l *outLink) holds(n int) bool { return l.ring != nil && layout.RecordLen(n
 
 // mayBeEager reports whether a send is short enough, and l has the credit for it.
 func (b *Box) mayBeEager(l *outLink, r *Request) bool {
-	if len(r.Data) > b.plan.Swap || len(r.Data) > b.plan.Eager && !r.paired {
+	if len(r.Data) > b.plan.Swap || len(r.Data) > b.plan.Eager && !r.swap {
 		return false
 	}
 	need, credit := l.spent+uint64(len(r.Data)+messageCost), uint64(b.plan.Credit)
@@ -288,10 +288,10 @@ func (b *Box) put(l *outLink, e *layout.Envelope, data []byte) bool {
 	} else {
 		b.publish(b.recipe(e), room, data)
 	}
-	if e.Timed != 0 && l.first == 0 {
+	l.ring.Commit()
+	if e.Timed != 0 && l.first == 0 { // The commit has waited for the copy's stores.
 		l.first = max(stopwatch.Now()-l.began, 1)
 	}
-	l.ring.Commit()
 	b.ring(l.peer)
 	b.moves++
 	return true

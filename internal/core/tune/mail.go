@@ -56,6 +56,7 @@ const (
 	ringCopied
 	ringMoved
 	ringWrittenBack
+	ringStreamed
 	directCopied
 )
 
@@ -72,6 +73,7 @@ func (p *Plan) MailRecipes() []Recipe {
 		ringCopied:      {Copy: p.copy, Chunk: short, Ahead: maxAhead},
 		ringMoved:       {Copy: cpu.Memmove, Chunk: short, Ahead: maxAhead},
 		ringWrittenBack: {Copy: p.copy, Weave: true, WriteBack: true, Chunk: short, Ahead: maxAhead},
+		ringStreamed:    {Copy: cpu.Stream, Chunk: short, Ahead: maxAhead},
 		directCopied:    {Copy: p.copy, Direct: true, Ahead: maxAhead},
 	}
 	if chosen := p.chosen(); chosen != nil {
@@ -105,22 +107,20 @@ func (p *Plan) MailCandidates(way Way, bytes int, mutual bool) (numbers []uint8)
 		return []uint8{directCopied}
 	case p.Crowd > 1:
 		return []uint8{plainMail}
-	case mutual:
-		numbers = []uint8{trayWoven, trayCopied, ringCopied}
-	default:
-		numbers = []uint8{ringCopied, ringWrittenBack, ringMoved}
 	}
-	if way != OnePiece || !mutual {
+	// A single copy starts behind trays, which gain nothing on data that goes one way.
+	numbers, streamed, direct := []uint8{ringCopied, ringWrittenBack, ringMoved}, uint8(ringStreamed), 0
+	if mutual {
+		numbers, streamed, direct = []uint8{trayWoven, trayCopied, ringCopied}, trayStreamed, 1
+	}
+	if mutual && way != OnePiece {
 		numbers = append(numbers, trayWovenShort)
 	}
 	if p.uncached(bytes) {
-		numbers = append(numbers, trayStreamed)
+		numbers = append(numbers, streamed)
 	}
-	switch { // Only trays can match a single copy, and only a mutual exchange gains much from them.
-	case way == Lendable && mutual:
-		return slices.Insert(numbers, 1, directCopied)
-	case way == Lendable:
-		return slices.Insert(numbers, 0, directCopied)
+	if way == Lendable {
+		numbers = slices.Insert(numbers, direct, directCopied)
 	}
 	return numbers
 }
