@@ -1,0 +1,201 @@
+"""Forward and backward passes, during which a shared model's parameters are whole, plain tensors.
+
+Between passes, every module that holds parameters has a forward of ours, so that a pass can start at any
+of them. During one, only the root has, and the model is what it was before it was shared: to its own code,
+to activation checkpointing and to torch.compile.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import weakref
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
+
+from huddle._native import ops
+from huddle._share.buffers import Buffers
+from huddle._share.gradients import Gradients, fit_penalty
+from huddle._share.meeting import Purpose
+from huddle._share.window import Weight, Window
+
+Forward = Callable[..., object]
+
+
+class Passes:
+    def __init__(self, model: nn.Module, window: Window, buffers: Buffers, weights: dict[Tensor, Weight]) -> None:
+        """Takes over a model. weights has an entry for each parameter that the model holds now."""
+        self._model, self._window, self._buffers = model, window, buffers
+        self._syncing = True  # outside no_sync
+        self._buffers_due = True  # whether the last training pass was outside no_sync
+        self._gradients: Gradients | None = None  # of the backward pass that is running
+        self._slots = [
+            (module._parameters, name, weights[parameter])
+            for module in model.modules()
+            for name, parameter in module._parameters.items()
+            if parameter is not None
+        ]
+        # Each submodule's attributes, our forward, and the forward that it had there, if any.
+        self._entries = [
+            (vars(module), self._wrap(module), vars(module).get("forward"))
+            for module in model.modules()
+            if module is not model and next(module.parameters(), None) is not None
+        ]
+        self._removed = self._entries
+        vars(model).update(forward=self._wrap(model), no_sync=self.no_sync)
+        for weight in window.weights:
+            _on_gradient(weight, weakref.WeakMethod(self._take_gradient))
+        self._show_shards()
+
+    @contextlib.contextmanager
+    def no_sync(self) -> Iterator[None]:
+        """Keeps the gradients of backward passes on this rank, until the first pass outside it."""
+        before, self._syncing = self._syncing, False
+        try:
+            yield
+        finally:
+            self._syncing = before
+
+    def _wrap(self, module: nn.Module) -> Forward:
+        return functools.update_wrapper(functools.partial(self._forward, module, module.forward), module.forward)
+
+    @torch.compiler.disable(recursive=False)  # type: ignore[untyped-decorator]
+    def _forward(self, module: nn.Module, forward: Forward, /, *args: object, **kwargs: object) -> object:
+        self._before_forward(module)
+        try:
+            output = _call(forward, args, kwargs)
+            self._after_forward(output)
+            return output
+        finally:
+            self._leave()
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _before_forward(self, module: nn.Module) -> None:
+        if torch._C._current_graph_task_id() >= 0:  # Activation checkpointing is running this module again.
+            self._begin_backward()
+        elif module is self._model and module.training and torch.is_grad_enabled() and self._buffers:
+            self._window.before_read()
+            if self._buffers_due:
+                self._window.meeting.meet(Purpose.BUFFERS)
+                self._buffers.broadcast()
+            self._buffers_due = self._syncing
+        self._enter()
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _after_forward(self, output: object) -> None:
+        self._window.check_unwritten()
+        if torch.is_grad_enabled():
+            for tensor in tree_leaves(output):
+                if isinstance(tensor, Tensor) and tensor.grad_fn is not None:
+                    tensor.grad_fn.register_prehook(self._on_output_gradient)
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _on_output_gradient(self, _: object) -> None:
+        self._begin_backward()
+
+    def _begin_backward(self) -> Gradients:
+        if self._gradients is None:
+            self._enter()
+            self._gradients = Gradients(self._window)
+            ops.set_recycling(True)
+            # Autograd calls this if the pass succeeds, and drops it in any case.
+            finish = functools.partial(self._finish_backward, self._gradients)
+            self._end_backward = weakref.finalize(finish, self._leave_backward)
+            torch.autograd.Variable._execution_engine.queue_callback(finish)
+        return self._gradients
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _take_gradient(self, weight: Weight, gradient: Tensor) -> None:
+        gradients = self._begin_backward()
+        with torch.no_grad():
+            (gradients.add if self._syncing else gradients.hold)(weight, gradient.detach().to_dense())
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _finish_backward(self, gradients: Gradients) -> None:
+        try:
+            with torch.no_grad():
+                if gradients.reached_any():
+                    gradients.finish()
+                    self._buffers.broadcast()  # Evaluation and checkpoints then find the same ones on every rank.
+        finally:
+            self._end_backward()
+
+    def _leave_backward(self) -> None:
+        self._gradients = None
+        ops.set_recycling(False)
+        self._leave()
+
+    def _enter(self) -> None:
+        window = self._window
+        with window.lock:
+            if not window.passes:
+                window.before_read()
+                self._check_parameters()
+                self._show_wholes()
+            window.passes += 1
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _leave(self) -> None:
+        window = self._window
+        with window.lock:
+            window.passes -= 1
+            if not window.passes:
+                self._show_shards()
+
+    def _check_parameters(self) -> None:
+        for table, name, weight in self._slots:
+            sharded = weight.sharded
+            if len(sharded._backward_hooks or ()) > 1 or sharded._post_accumulate_grad_hooks:  # One is ours.
+                raise RuntimeError(f"huddle.share: {weight.name} has a hook, which would never run; add it before")
+            if table.get(name) is not sharded or not weight.is_in_window():
+                raise RuntimeError(
+                    f"huddle.share: {weight.name} has been replaced or converted, and so is no longer shared."
+                    " Do that before huddle.share, and afterwards change it in place, as with copy_"
+                )
+
+    def _show_wholes(self) -> None:
+        for table, name, weight in self._slots:
+            table[name] = weight.whole
+            weight.whole.requires_grad = weight.sharded.requires_grad
+        # A forward that has since been wrapped in another stays, and enters a second time.
+        self._removed = [entry for entry in self._entries if entry[0].get("forward") is entry[1]]
+        for attributes, _, own in self._removed:
+            if own is None:
+                del attributes["forward"]
+            else:
+                attributes["forward"] = own
+
+    def _show_shards(self) -> None:
+        for table, name, weight in self._slots:
+            table[name] = weight.sharded
+        for attributes, ours, _ in self._removed:
+            attributes["forward"] = ours
+
+
+def _call(forward: Forward, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
+    """Is a frame for torch.compile to start from. It skips those of PyTorch's own modules, such as Sequential."""
+    return forward(*args, **kwargs)
+
+
+def _on_gradient(weight: Weight, take: weakref.WeakMethod[Callable[[Weight, Tensor], None]]) -> None:
+    """Has autograd hand over each gradient of a whole weight.
+
+    The hooks' references are weak because the garbage collector cannot see through them.
+    """
+    whole, owner = weight.whole, weakref.ref(weight)
+
+    def hook(whole: Tensor) -> None:
+        gradient, whole.grad = whole.grad, None
+        method, weight = take(), owner()
+        if gradient is not None and method is not None and weight is not None:
+            method(weight, gradient)
+
+    if whole.is_floating_point() or whole.is_complex():
+        sharded, trains = weight.sharded, whole.requires_grad
+        whole.requires_grad = sharded.requires_grad = True  # A frozen parameter may thaw, but takes no hook.
+        whole.register_post_accumulate_grad_hook(hook)
+        sharded.register_hook(lambda gradient: fit_penalty(weight, gradient) if (weight := owner()) else None)
+        whole.requires_grad = sharded.requires_grad = trains

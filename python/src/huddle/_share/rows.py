@@ -1,0 +1,129 @@
+"""The local part of a shared parameter's DTensor: a tensor that reports each write before it happens.
+
+Optimizers, initializers and checkpoints all reach a rank's rows through PyTorch's dispatcher, whether
+they start from the DTensor, its data or to_local(). So that is the one place to hold a write back.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+
+if TYPE_CHECKING:
+    from torch.distributed.checkpoint import ChunkStorageMetadata
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """What a parameter's rows and all their views have in common."""
+
+    rows: Tensor
+    first_row: int
+    shape: torch.Size  # of the whole parameter
+    before_write: Callable[[], None]
+
+    def __deepcopy__(self, memo: object) -> None:
+        """A copy of the rows is not shared. A checkpoint's async_save copies a tensor's attributes with it."""
+
+
+class Rows(Tensor):
+    """An operation that writes to it calls origin.before_write first. Views are Rows too; other results are plain."""
+
+    plain: Tensor
+    origin: Origin
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    @staticmethod
+    def __new__(cls: type[Rows], plain: Tensor, origin: Origin) -> Rows:
+        rows = Tensor._make_subclass(cls, plain)
+        rows.plain, rows.origin = plain, origin
+        return rows
+
+    @classmethod
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, op: OpOverload, types: object, args: Sequence[object] = (), kwargs: dict[str, object] | None = None
+    ) -> object:
+        kwargs = kwargs or {}
+        for index, name in _written_arguments(op):
+            written = args[index] if index < len(args) else kwargs.get(name)
+            for tensor in written if isinstance(written, list | tuple) else [written]:
+                if isinstance(tensor, Rows):
+                    if torch.Tag.inplace_view in op.tags:
+                        raise RuntimeError(f"huddle.share: {op} would change the shape or memory of a shared parameter")
+                    tensor.origin.before_write()
+        if _is_random_fill(op) and isinstance(target := args[0], Rows) and target._is_all_rows():
+            return target._fill_randomly(op, args[1:], kwargs)
+        result = op(*map(_unwrap, args), **{name: _unwrap(value) for name, value in kwargs.items()})
+        if op.is_view and isinstance(base := args[0], Rows):
+            return Rows(result, base.origin) if isinstance(result, Tensor) else [Rows(t, base.origin) for t in result]
+        return result  # For an operation in place, PyTorch returns the caller's own tensor.
+
+    def _is_all_rows(self) -> bool:
+        rows = self.origin.rows
+        return (self.plain.shape, self.plain.stride()) == (rows.shape, rows.stride())
+
+    def _fill_randomly(self, op: OpOverload, args: Sequence[object], kwargs: dict[str, object]) -> Tensor:
+        """Draws for the whole parameter. If each rank drew for its own rows, one seed would give them all the same."""
+        origin = self.origin
+        whole = self.plain.new_empty_strided(origin.shape, origin.rows.stride())
+        drawn: Tensor = op(whole, *args, **kwargs)
+        own = drawn.narrow(0, origin.first_row, len(origin.rows)) if origin.shape else drawn
+        return self.plain.copy_(own) if drawn is whole else own.clone()
+
+    def __create_chunk_list__(self) -> list[ChunkStorageMetadata]:
+        """Is called when torch.distributed.checkpoint plans a load, also on a rank that will have no rows to write."""
+        from torch.distributed.checkpoint import ChunkStorageMetadata
+
+        if not self._is_all_rows():
+            raise RuntimeError("huddle.share: a checkpoint loads into a shared parameter itself, not a view of it")
+        self.origin.before_write()
+        offsets = [self.origin.first_row if dim == 0 else 0 for dim in range(self.dim())]
+        return [ChunkStorageMetadata(torch.Size(offsets), self.shape)]
+
+    # Whatever leaves PyTorch's dispatcher is a copy, or cannot be written.
+
+    def __reduce_ex__(self, protocol: object) -> object:  # type: ignore[override]
+        return self.plain.clone().__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: object) -> Tensor:
+        return self.plain.clone()
+
+    def __repr__(self, *, tensor_contents: object = None) -> str:  # type: ignore[override]
+        return repr(self.plain)
+
+    def tolist(self) -> object:  # type: ignore[override]
+        return self.plain.tolist()
+
+    def numpy(self, *, force: bool = False) -> object:  # type: ignore[override]
+        array = self.plain.numpy(force=force)
+        array.flags.writeable = False
+        return array
+
+
+@functools.cache
+def _written_arguments(op: OpOverload) -> list[tuple[int, str]]:
+    arguments = list(enumerate(op._schema.arguments))
+    if op.namespace == "c10d":  # The schemas of collectives do not say that they write to their first argument.
+        return [(index, argument.name) for index, argument in arguments[:1] if op.name() != "c10d::send"]
+    return [(index, argument.name) for index, argument in arguments if argument.is_write]
+
+
+@functools.cache
+def _is_random_fill(op: OpOverload) -> bool:
+    """Reports whether an operation is like normal_ or randn_like, which use only their first argument's shape."""
+    tensors = [argument for argument in op._schema.arguments if isinstance(argument.type, torch.TensorType)]
+    fills = op._schema.name.endswith(("_", "_like")) and "dropout" not in op._schema.name
+    return torch.Tag.nondeterministic_seeded in op.tags and fills and len(tensors) == 1
+
+
+def _unwrap(value: object) -> object:
+    if isinstance(value, list | tuple):
+        return [_unwrap(item) for item in value]
+    return value.plain if isinstance(value, Rows) else value
