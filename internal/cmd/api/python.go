@@ -16,12 +16,10 @@ var (
 )
 
 func pythonPackage() ([]string, error) {
-	paths, err := filepath.Glob("python/src/huddle/*.py")
-	if err != nil {
-		return nil, err
-	}
+	paths, _ := filepath.Glob("python/src/huddle/*.py") // Only a bad pattern is an error.
+	nested, _ := filepath.Glob("python/src/huddle/*/*.py")
 	var source strings.Builder
-	for _, path := range paths {
+	for _, path := range append(paths, nested...) {
 		text, err := os.ReadFile(path)
 		if err != nil {
 			return nil, err
