@@ -88,7 +88,8 @@ std::string text_of(const Call& call) {
   if (call.kind != HUDDLE_ALLTOALL) {
     return common_text(call);
   }
-  return c10::str(common_text(call), ", sending ", list_text(call.src_counts), " and expecting ", list_text(call.dst_counts));
+  return c10::str(common_text(call), ", sending ", list_text(call.src_counts), " and expecting ",
+                  list_text(call.dst_counts));
 }
 
 std::optional<Fault> find_fault(std::span<const Digest> digests) {

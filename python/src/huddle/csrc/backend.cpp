@@ -28,12 +28,13 @@ Backend::Backend(const Plan& plan, std::shared_ptr<Group> group, Role role)
 
 Backend::~Backend() {
   if (forked()) {
-    new std::shared_ptr(std::move(group_));  // Gloo's destructor would wait for threads that are not there.
+    new (std::nothrow)
+        std::shared_ptr(std::move(group_));  // Gloo's destructor would wait for threads that are not there.
   }
-}  // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks)
+}
 
 std::shared_ptr<Group> Backend::group_or_null() const {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   return group_;
 }
 
@@ -104,21 +105,26 @@ void Backend::shutdown() {
   }
 }
 
-Backend::BackendPtr Backend::split(const Store& store, const std::vector<int>& ranks, const c10::intrusive_ptr<Options>& opts) {
+Backend::BackendPtr Backend::split(const Store& store, const std::vector<int>& ranks,
+                                   const c10::intrusive_ptr<Options>& opts) {
   if (std::ranges::find(ranks, getRank()) == ranks.end()) {
     return nullptr;
   }
   const auto parent = group();
-  return c10::make_intrusive<Backend>(make_part(*parent, plan_part(*parent, ranks, opts->group_name, store, opts->timeout)),
+  return c10::make_intrusive<Backend>(
+      make_part(*parent, plan_part(*parent, ranks, opts->group_name, store, opts->timeout)),
+      Role{.title = role_.title});
+}
+
+Backend::BackendPtr Backend::merge(const Store& store, const c10::intrusive_ptr<Options>& opts, const int& rank,
+                                   const int& size) {
+  refuse_if_forked();
+  return c10::make_intrusive<Backend>(meet(plan_job(store, rank, size, {}, opts->timeout), ""),
                                       Role{.title = role_.title});
 }
 
-Backend::BackendPtr Backend::merge(const Store& store, const c10::intrusive_ptr<Options>& opts, const int& rank, const int& size) {
-  refuse_if_forked();
-  return c10::make_intrusive<Backend>(meet(plan_job(store, rank, size, {}, opts->timeout), ""), Role{.title = role_.title});
-}
-
-Backend::BackendPtr Backend::shrink(const std::vector<int64_t>& excluded, int flags, const c10::intrusive_ptr<Options>& opts) {
+Backend::BackendPtr Backend::shrink(const std::vector<int64_t>& excluded, int flags,
+                                    const c10::intrusive_ptr<Options>& opts) {
   const auto parent = group();
   if (flags == shrink_abort) {
     parent->abort("the process group is being shrunk");
@@ -167,7 +173,7 @@ Backend::WorkPtr Backend::reconfigure(const c10d::ReconfigureOptions& opts) {
   size_ = fresh->size();
   sequence_ = 0;
   {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     group_.swap(fresh);
   }
   return ended_work({});

@@ -35,13 +35,16 @@ class Backend final : public c10d::Backend {
   void monitoredBarrier(const c10d::BarrierOptions& opts, bool wait_all_ranks) override;
   WorkPtr broadcast(Tensors& tensors, const c10d::BroadcastOptions& opts) override;
   WorkPtr allreduce(Tensors& tensors, const c10d::AllreduceOptions& opts) override;
-  WorkPtr allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions& opts) override { return allreduce(tensors, opts); }
+  WorkPtr allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions& opts) override {
+    return allreduce(tensors, opts);
+  }
   WorkPtr allreduce_coalesced(Tensors& tensors, const c10d::AllreduceCoalescedOptions& opts) override;
   WorkPtr reduce(Tensors& tensors, const c10d::ReduceOptions& opts) override;
   WorkPtr allgather(Lists& outputs, Tensors& inputs, const c10d::AllgatherOptions& opts) override;
   WorkPtr allgather_coalesced(Lists& outputs, Tensors& inputs, const c10d::AllgatherOptions& opts) override;
   WorkPtr _allgather_base(at::Tensor& output, at::Tensor& input, const c10d::AllgatherOptions& opts) override;
-  WorkPtr allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs, const c10d::AllgatherOptions& opts) override;
+  WorkPtr allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                          const c10d::AllgatherOptions& opts) override;
   WorkPtr gather(Lists& outputs, Tensors& inputs, const c10d::GatherOptions& opts) override;
   // Only newer PyTorch has a method for this to override.
   // NOLINTNEXTLINE(modernize-use-override,clang-diagnostic-inconsistent-missing-override)
@@ -49,7 +52,8 @@ class Backend final : public c10d::Backend {
   WorkPtr scatter(Tensors& outputs, Lists& inputs, const c10d::ScatterOptions& opts) override;
   WorkPtr reduce_scatter(Tensors& outputs, Lists& inputs, const c10d::ReduceScatterOptions& opts) override;
   WorkPtr _reduce_scatter_base(at::Tensor& output, at::Tensor& input, const c10d::ReduceScatterOptions& opts) override;
-  WorkPtr reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs, const c10d::ReduceScatterOptions& opts) override;
+  WorkPtr reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                          const c10d::ReduceScatterOptions& opts) override;
   WorkPtr alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAllOptions& opts) override;
   WorkPtr alltoall_base(at::Tensor& output, at::Tensor& input, std::vector<int64_t>& output_splits,
                         std::vector<int64_t>& input_splits, const c10d::AllToAllOptions& opts) override;
@@ -73,7 +77,8 @@ class Backend final : public c10d::Backend {
 
   bool supportsSplitting() const override { return true; }
   BackendPtr split(const Store& store, const std::vector<int>& ranks, const c10::intrusive_ptr<Options>& opts) override;
-  BackendPtr merge(const Store& store, const c10::intrusive_ptr<Options>& opts, const int& rank, const int& size) override;
+  BackendPtr merge(const Store& store, const c10::intrusive_ptr<Options>& opts, const int& rank,
+                   const int& size) override;
   bool supportsShrinking() const override { return true; }
   BackendPtr shrink(const std::vector<int64_t>& excluded, int flags, const c10::intrusive_ptr<Options>& opts) override;
 
@@ -85,7 +90,8 @@ class Backend final : public c10d::Backend {
 
  private:
   Facts facts(c10d::OpType type, const char* event, const Tensors& inputs, const Tensors& outputs);
-  WorkPtr start(c10d::OpType type, const char* event, const Tensors& inputs, const Tensors& outputs, Collective collective);
+  WorkPtr start(c10d::OpType type, const char* event, const Tensors& inputs, const Tensors& outputs,
+                Collective collective);
   WorkPtr start(c10d::OpType type, const char* event, const Tensors& tensors, Envelope envelope);
   std::shared_ptr<Group> group_or_null() const;
   void close();

@@ -26,8 +26,8 @@ bool are_meta(const Tensors& tensors) {
 }
 
 template <class Options>
-Collective collective(huddle_kind kind, const Options& opts, std::function<void(Request&)> steps) {
-  return {.kind = kind, .steps = std::move(steps), .limit = opts.timeout, .blocks = !opts.asyncOp};
+Collective collective(huddle_kind kind, const Options& opts, const std::function<void(Request&)>& steps) {
+  return {.kind = kind, .steps = steps, .limit = opts.timeout, .blocks = !opts.asyncOp};
 }
 
 // Gloo fills the outputs of these collectives with PyTorch's own copy, which autograd notices.
@@ -47,7 +47,8 @@ Facts Backend::facts(OpType type, const char* event, const Tensors& inputs, cons
   return facts;
 }
 
-WorkPtr Backend::start(OpType type, const char* event, const Tensors& inputs, const Tensors& outputs, Collective collective) {
+WorkPtr Backend::start(OpType type, const char* event, const Tensors& inputs, const Tensors& outputs,
+                       Collective collective) {
   if (inputs.size() + outputs.size() > 0 && are_meta(inputs) && are_meta(outputs)) {
     return ended_work(outputs);
   }
@@ -85,8 +86,11 @@ WorkPtr Backend::allreduce(Tensors& tensors, const c10d::AllreduceOptions& opts)
 }
 
 WorkPtr Backend::allreduce_coalesced(Tensors& tensors, const c10d::AllreduceCoalescedOptions& opts) {
-  const auto steps = [tensors, op = opts.reduceOp.op_](Request& r) { collectives::all_reduce_coalesced(r, tensors, op); };
-  return start(OpType::ALLREDUCE_COALESCED, "all_reduce", tensors, tensors, noticed(collective(HUDDLE_ALLREDUCE, opts, steps)));
+  const auto steps = [tensors, op = opts.reduceOp.op_](Request& r) {
+    collectives::all_reduce_coalesced(r, tensors, op);
+  };
+  return start(OpType::ALLREDUCE_COALESCED, "all_reduce", tensors, tensors,
+               noticed(collective(HUDDLE_ALLREDUCE, opts, steps)));
 }
 
 WorkPtr Backend::reduce(Tensors& tensors, const c10d::ReduceOptions& opts) {
@@ -98,7 +102,8 @@ WorkPtr Backend::reduce(Tensors& tensors, const c10d::ReduceOptions& opts) {
 
 WorkPtr Backend::allgather(Lists& outputs, Tensors& inputs, const c10d::AllgatherOptions& opts) {
   const auto steps = [outputs, inputs](Request& r) { collectives::all_gather(r, outputs, inputs); };
-  return start(OpType::ALLGATHER, "all_gather", inputs, flattened(outputs), noticed(collective(HUDDLE_ALLGATHER, opts, steps)));
+  return start(OpType::ALLGATHER, "all_gather", inputs, flattened(outputs),
+               noticed(collective(HUDDLE_ALLGATHER, opts, steps)));
 }
 
 WorkPtr Backend::allgather_coalesced(Lists& outputs, Tensors& inputs, const c10d::AllgatherOptions& opts) {
@@ -113,29 +118,39 @@ WorkPtr Backend::_allgather_base(at::Tensor& output, at::Tensor& input, const c1
   return allgather_into_tensor_coalesced(outputs, inputs, opts);
 }
 
-WorkPtr Backend::allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs, const c10d::AllgatherOptions& opts) {
+WorkPtr Backend::allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                                 const c10d::AllgatherOptions& opts) {
   const auto steps = [outputs, inputs](Request& r) { collectives::all_gather_into(r, outputs, inputs); };
-  return start(OpType::_ALLGATHER_BASE, "all_gather", inputs, outputs, noticed(collective(HUDDLE_ALLGATHER, opts, steps)));
+  return start(OpType::_ALLGATHER_BASE, "all_gather", inputs, outputs,
+               noticed(collective(HUDDLE_ALLGATHER, opts, steps)));
 }
 
 WorkPtr Backend::gather(Lists& outputs, Tensors& inputs, const c10d::GatherOptions& opts) {
-  const auto steps = [outputs, inputs, root = opts.rootRank](Request& r) { collectives::gather(r, outputs, inputs, root); };
+  const auto steps = [outputs, inputs, root = opts.rootRank](Request& r) {
+    collectives::gather(r, outputs, inputs, root);
+  };
   return start(OpType::GATHER, "gather", inputs, flattened(outputs), noticed(collective(HUDDLE_GATHER, opts, steps)));
 }
 
 WorkPtr Backend::gather_into_tensor(at::Tensor& output, at::Tensor& input, const c10d::GatherOptions& opts) {
-  const auto steps = [output, input, root = opts.rootRank](Request& r) { collectives::gather_into(r, output, input, root); };
+  const auto steps = [output, input, root = opts.rootRank](Request& r) {
+    collectives::gather_into(r, output, input, root);
+  };
   return start(OpType::GATHER, "gather", {input}, opts.rootRank == getRank() ? Tensors{output} : Tensors(),
                noticed(collective(HUDDLE_GATHER, opts, steps)));
 }
 
 WorkPtr Backend::scatter(Tensors& outputs, Lists& inputs, const c10d::ScatterOptions& opts) {
-  const auto steps = [outputs, inputs, root = opts.rootRank](Request& r) { collectives::scatter(r, outputs, inputs, root); };
+  const auto steps = [outputs, inputs, root = opts.rootRank](Request& r) {
+    collectives::scatter(r, outputs, inputs, root);
+  };
   return start(OpType::SCATTER, "scatter", flattened(inputs), outputs, collective(HUDDLE_SCATTER, opts, steps));
 }
 
 WorkPtr Backend::reduce_scatter(Tensors& outputs, Lists& inputs, const c10d::ReduceScatterOptions& opts) {
-  const auto steps = [outputs, inputs, op = opts.reduceOp.op_](Request& r) { collectives::reduce_scatter(r, outputs, inputs, op); };
+  const auto steps = [outputs, inputs, op = opts.reduceOp.op_](Request& r) {
+    collectives::reduce_scatter(r, outputs, inputs, op);
+  };
   return start(OpType::REDUCE_SCATTER, "reduce_scatter", flattened(inputs), outputs,
                noticed(collective(HUDDLE_REDUCE_SCATTER, opts, steps)));
 }
@@ -146,7 +161,8 @@ WorkPtr Backend::_reduce_scatter_base(at::Tensor& output, at::Tensor& input, con
   return reduce_scatter_tensor_coalesced(outputs, inputs, opts);
 }
 
-WorkPtr Backend::reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs, const c10d::ReduceScatterOptions& opts) {
+WorkPtr Backend::reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                                 const c10d::ReduceScatterOptions& opts) {
   const auto steps = [outputs, inputs, op = opts.reduceOp.op_](Request& r) {
     collectives::reduce_scatter_from(r, outputs, inputs, op);
   };

@@ -25,7 +25,7 @@ const std::vector<T>& one_for_each_rank(const Request& r, const std::vector<T>& 
   if (std::ssize(items) != r.size()) {
     fail(c10::str("the list has ", items.size(), " entries for ", r.size(), " ranks"));
   }
-  return items;
+  return items;  // NOLINT(bugprone-return-const-ref-from-parameter): the collective owns the list
 }
 
 void check_whole(const Request& r, const at::Tensor& whole, const at::Tensor& shard) {
@@ -57,7 +57,8 @@ bool in_place(const Request& r, const Tensors& whole, const at::Tensor& shard) {
 }
 
 Call gathering(Request& r, huddle_kind kind, const Tensors& whole, const at::Tensor& shard) {
-  return {.kind = kind, .dsts = r.apart(whole, in_place(r, whole, shard) ? Tensors() : Tensors{shard}), .srcs = {shard}};
+  return {
+      .kind = kind, .dsts = r.apart(whole, in_place(r, whole, shard) ? Tensors() : Tensors{shard}), .srcs = {shard}};
 }
 
 Call scattering(Request& r, huddle_kind kind, const at::Tensor& shard, const Tensors& whole) {
@@ -175,7 +176,11 @@ void all_reduce_coalesced(Request& r, const Tensors& tensors, Op op) {
 void reduce(Request& r, const Tensors& tensors, Op op, int64_t root) {
   const bool takes = r.rank() == root;
   const Tensors buffer{takes ? r.write(only(tensors)) : Request::read(only(tensors))};
-  r.run({.kind = HUDDLE_REDUCE, .dsts = takes ? buffer : Tensors(), .srcs = buffer, .op = operator_of(op), .root = r.root(root)});
+  r.run({.kind = HUDDLE_REDUCE,
+         .dsts = takes ? buffer : Tensors(),
+         .srcs = buffer,
+         .op = operator_of(op),
+         .root = r.root(root)});
 }
 
 void all_gather(Request& r, const Lists& outputs, const Tensors& inputs) {

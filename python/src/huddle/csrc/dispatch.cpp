@@ -16,18 +16,30 @@ using c10::DispatchKey;
 using c10::DispatchKeySet;
 using torch::jit::Stack;
 
-bool is_for_huddle(const c10::OperatorHandle& op, const Stack& stack) {
+// Returns the backend of the call's group, if that is huddle or a wrapper of it.
+c10::intrusive_ptr<c10d::Backend> huddle_of(const c10::OperatorHandle& op, const Stack& stack) {
   const auto index = op.schema().argumentIndexWithName("process_group");
   const auto arguments = torch::jit::last(stack, op.schema().arguments().size());
   const auto group = arguments.at(index.value_or(0)).toCustomClass<c10d::ProcessGroup>();
-  const std::vector<c10::Device> devices = group->getDeviceTypes();
-  return std::ranges::any_of(devices, &c10::Device::is_cpu) && group->getBackend(c10::kCPU)->getBackendName() == backend_name;
+  const bool has_cpu = std::ranges::any_of(group->getDeviceTypes(), &c10::Device::is_cpu);
+  return has_cpu && group->getBackend(c10::kCPU)->getBackendName() == backend_name ? group->getBackend(c10::kCPU)
+                                                                                   : nullptr;
 }
 
 void as_dense(const c10::OperatorHandle& op, DispatchKeySet keys, Stack* stack) {
-  TORCH_CHECK_NOT_IMPLEMENTED(is_for_huddle(op, *stack), "Could not run '", op.schema().name(), "' with arguments from the '",
-                              keys.highestPriorityTypeId(), "' backend.");
+  TORCH_CHECK_NOT_IMPLEMENTED(huddle_of(op, *stack), "Could not run '", op.schema().name(),
+                              "' with arguments from the '", keys.highestPriorityTypeId(), "' backend.");
   op.redispatchBoxed(DispatchKeySet(DispatchKey::CPU), stack);
+}
+
+// A nested tensor has no sizes, so the flight recorder would raise before the backend saw it.
+void as_nested(const c10::OperatorHandle& op, DispatchKeySet keys, Stack* stack) {
+  const auto backend = huddle_of(op, *stack);
+  if (auto* ours = dynamic_cast<Backend*>(backend.get());
+      ours != nullptr && !op.schema().argumentIndexWithName("tag")) {
+    submit(ours->group(), {}, {.steps = [](Request&) { fail("this call takes dense tensors, not nested ones"); }});
+  }
+  as_dense(op, keys, stack);
 }
 
 template <DispatchKey bit>
@@ -36,7 +48,7 @@ void unresolved(const c10::OperatorHandle& op, DispatchKeySet keys, Stack* stack
     Resolving() : MathOpFallback(bit, toString(bit)) {}
     bool is_bit_set(const at::Tensor& tensor) override { return tensor.key_set().has(bit); }
   };
-  if (is_for_huddle(op, *stack)) {
+  if (huddle_of(op, *stack)) {
     op.redispatchBoxed(keys & DispatchKeySet(DispatchKeySet::FULL_AFTER, bit), stack);
   } else {
     Resolving().fallback_impl(op, keys, stack);
@@ -57,11 +69,12 @@ void fill_gaps(torch::Library& library, DispatchKey key) {
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(c10d, library) {
-  for (const DispatchKey key : {DispatchKey::Meta, DispatchKey::QuantizedCPU, DispatchKey::SparseCPU, DispatchKey::SparseCsrCPU,
-                                DispatchKey::MkldnnCPU, DispatchKey::NestedTensorCPU, DispatchKey::AutogradNestedTensor,
-                                DispatchKey::FuncTorchBatched}) {
+  for (const DispatchKey key : {DispatchKey::Meta, DispatchKey::QuantizedCPU, DispatchKey::SparseCPU,
+                                DispatchKey::SparseCsrCPU, DispatchKey::MkldnnCPU, DispatchKey::FuncTorchBatched}) {
     fill_gaps<as_dense>(library, key);
   }
+  fill_gaps<as_nested>(library, DispatchKey::NestedTensorCPU);
+  fill_gaps<as_nested>(library, DispatchKey::AutogradNestedTensor);
   fill_gaps<unresolved<DispatchKey::Conjugate>>(library, DispatchKey::Conjugate);
   fill_gaps<unresolved<DispatchKey::Negative>>(library, DispatchKey::Negative);
 }

@@ -22,7 +22,9 @@ bool forked() { return is_child; }
 
 void refuse_if_forked() {
   if (is_child) {
-    fail("huddle does not work in a forked child of a rank; start the process with spawn, or fork before any group is made");
+    fail(
+        "huddle does not work in a forked child of a rank; start the process with spawn, or fork before any group is "
+        "made");
   }
 }
 

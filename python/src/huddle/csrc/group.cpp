@@ -1,8 +1,7 @@
 #include "group.hpp"
 
-#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
-
 #include <map>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 
 #include "errors.hpp"
 #include "hosts.hpp"
@@ -22,7 +21,7 @@ std::vector<std::shared_ptr<Group>> live_groups() {
   if (forked()) {
     return {};
   }
-  const std::lock_guard lock(every_group_mutex);
+  const std::scoped_lock lock(every_group_mutex);
   auto groups = c10::fmap(every_group, [](const auto& group) { return group.lock(); });
   std::erase(groups, nullptr);
   return groups;
@@ -47,15 +46,19 @@ Group::Group(Plan plan, huddle_comm comm) : plan_(std::move(plan)), comm_(comm, 
     ranks_by_host_[number].push_back(rank);
   }
   if (ranks_by_host_.size() > 1) {
-    const Store store = c10::make_intrusive<c10d::PrefixStore>("huddle" + plan_.path, plan_.store);
-    links_ = std::make_unique<Links>(store, rank(), global_ranks_of(plan_.members), plan_.timeout);
+    // An earlier group of the same name may have left its addresses in the store.
+    const std::vector<int> ranks = global_ranks_of(plan_.members);
+    const std::string name = c10::str("huddle", plan_.path, list_text(ranks));
+    const int64_t use = plan_.store->add(c10::str(name, "/uses by ", rank()), 1);
+    const Store store = c10::make_intrusive<c10d::PrefixStore>(c10::str(name, use), plan_.store);
+    links_ = std::make_unique<Links>(store, rank(), ranks, plan_.timeout);
   }
 }
 
 std::shared_ptr<Group> Group::make(Plan plan, huddle_comm comm) {
   [[maybe_unused]] static const int closes_at_exit = std::atexit(close_all);
   std::shared_ptr<Group> group(new Group(std::move(plan), comm));
-  const std::lock_guard lock(every_group_mutex);
+  const std::scoped_lock lock(every_group_mutex);
   std::erase_if(every_group, [](const auto& other) { return other.expired(); });
   every_group.push_back(group);
   return group;

@@ -19,7 +19,7 @@ at::Tensor joined(const Tensors& pieces, at::ScalarType dtype) {
 }
 
 // Copies consecutive elements of row into the pieces.
-void fill(const Tensors& pieces, const at::Tensor& row) {
+void copy_into(const Tensors& pieces, const at::Tensor& row) {
   int64_t start = 0;
   for (const at::Tensor& piece : pieces) {
     const at::Tensor part = row.narrow(0, start, piece.numel());
@@ -32,7 +32,8 @@ void fill(const Tensors& pieces, const at::Tensor& row) {
 
 // Divides a row among size ranks: by counts, or evenly if there are none.
 Tensors shards_of(const at::Tensor& row, const Counts& counts, int size) {
-  return counts.empty() ? row.tensor_split(size) : row.split_with_sizes(std::vector<int64_t>(counts.begin(), counts.end()));
+  return counts.empty() ? row.tensor_split(size)
+                        : row.split_with_sizes(std::vector<int64_t>(counts.begin(), counts.end()));
 }
 
 at::Tensor as_real(const at::Tensor& row) { return row.is_complex() ? at::view_as_real(row).view({-1}) : row; }
@@ -47,8 +48,8 @@ at::Tensor as_signed(const at::Tensor& row) {
 }
 
 // Takes the minimum or the maximum as the library does: a NaN wins, and -0 is below +0.
-void keep_extreme(at::Tensor acc, const at::Tensor& next, bool greatest) {
-  at::Tensor bits = as_signed(acc);
+void keep_extreme(const at::Tensor& acc, const at::Tensor& next, bool greatest) {
+  const at::Tensor bits = as_signed(acc);
   const at::Tensor next_bits = as_signed(next);
   at::Tensor wins;
   if (acc.is_floating_point()) {
@@ -207,9 +208,9 @@ void Hosts::exchange(const Call& call) {
       round.send(gives[peer], peer);
     }
   }
-  fill({takes[rank_]}, gives[rank_]);
+  copy_into({takes[rank_]}, gives[rank_]);
   round.finish();
-  fill(call.dsts, dst);
+  copy_into(call.dsts, dst);
 }
 
 // The first few ranks of every host, as many as the smallest host has, each take a shard:
@@ -240,11 +241,13 @@ void Hosts::reduce(const Call& call) {
 
   const bool in_place = call.kind == HUDDLE_ALLREDUCE && call.dsts.size() == 1;
   const at::Tensor result = in_place ? call.dsts[0].view({-1}) : at::empty_like(src);
-  comm_.run({.kind = HUDDLE_ALLGATHER, .dsts = {as_real(result)}, .srcs = {shard}, .dst_counts = counts}, Timeout::zero());
-  fill(call.dsts, call.kind == HUDDLE_REDUCE_SCATTER ? shards_of(result, call.src_counts, size_)[rank_] : result);
+  comm_.run({.kind = HUDDLE_ALLGATHER, .dsts = {as_real(result)}, .srcs = {shard}, .dst_counts = counts},
+            Timeout::zero());
+  copy_into(call.dsts, call.kind == HUDDLE_REDUCE_SCATTER ? shards_of(result, call.src_counts, size_)[rank_] : result);
 }
 
-// Returns the reduction of every host's partial result, as dtype. Each host computes one part, so all get the same bits.
+// Returns the reduction of every host's partial result, as dtype. Each host computes one part, so all get the same
+// bits.
 at::Tensor Hosts::reduce_across_hosts(const at::Tensor& partial, huddle_op op, at::ScalarType dtype) {
   const int hosts = static_cast<int>(ranks_by_host_.size());
   const int own = host_of(rank_);

@@ -1,8 +1,7 @@
 #include "links.hpp"
 
-#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
-
 #include <thread>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 
 #include "errors.hpp"
 #include "python.hpp"
@@ -29,8 +28,8 @@ c10::intrusive_ptr<c10d::Backend> connect(const Store& store, const std::string&
                                           Timeout timeout) {
   static const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("huddle::add_gloo", "");
   const PlainOperations plain;
-  const auto carrier = c10::make_intrusive<c10d::ProcessGroup>(c10::make_intrusive<c10d::PrefixStore>(name, store), rank,
-                                                               static_cast<int>(size));
+  const auto carrier = c10::make_intrusive<c10d::ProcessGroup>(c10::make_intrusive<c10d::PrefixStore>(name, store),
+                                                               rank, static_cast<int>(size));
   torch::jit::Stack arguments{carrier, timeout.count()};
   op.callBoxed(arguments);
   return carrier->getBackend(c10::kCPU);
@@ -62,12 +61,7 @@ Links::Links(const Store& store, int rank, std::vector<int> global_ranks, Timeou
       rank_(rank),
       global_ranks_(std::move(global_ranks)),
       rounds_(connect(store, "rounds", rank, global_ranks_.size(), timeout)),
-      messages_(connect(store, "messages", rank, global_ranks_.size(), timeout)) {
-  // A store may be used again by a later group of the same name.
-  if (store_->check({"cause"})) {
-    store_->deleteKey("cause");
-  }
-}
+      messages_(connect(store, "messages", rank, global_ranks_.size(), timeout)) {}
 
 Links::Round::Transfer Links::Round::post(bool sends, const at::Tensor& tensor, int peer, int tag) {
   Tensors bytes{bytes_of(tensor)};
@@ -154,7 +148,7 @@ void Links::lose(std::optional<int> peer, const std::exception& error) {
 
 std::string Links::abort(const std::string& cause) {
   {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     if (!cause_.empty()) {
       return cause_;
     }
@@ -170,7 +164,7 @@ std::string Links::abort(const std::string& cause) {
 
 void Links::close(const std::string& cause) {
   {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     if (!cause_.empty()) {
       return;
     }
@@ -182,7 +176,7 @@ void Links::close(const std::string& cause) {
 }
 
 void Links::check() const {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   if (!cause_.empty()) {
     fail(cause_);
   }

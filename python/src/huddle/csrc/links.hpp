@@ -2,9 +2,8 @@
 // a transfer that fails then says which rank it was with.
 #pragma once
 
-#include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
-
 #include <mutex>
+#include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
 #include "call.hpp"
 

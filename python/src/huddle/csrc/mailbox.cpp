@@ -28,12 +28,12 @@ void Mailbox::keep(c10::intrusive_ptr<Message> message) {
       kept_.push_back(std::move(oldest));
     }
   }
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   kept_.push_back(std::move(message));
 }
 
 void Mailbox::attend(c10::intrusive_ptr<Message> message) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   // A callback may go on to wait for this message's future, so its thread hands over to a new one.
   if (attendant_ == 0 || served_here == this) {
     start_thread([self = shared_from_this(), number = ++attendants_] { self->serve(number); });
@@ -42,13 +42,14 @@ void Mailbox::attend(c10::intrusive_ptr<Message> message) {
   attended_.push_back(std::make_shared<Attended>(Attended{.message = std::move(message)}));
 }
 
-// The library cannot add a work to a wait in progress. So this waits briefly for the newest message, and then looks at all.
+// The library cannot add a work to a wait in progress. So this waits briefly for the newest message, and then looks at
+// all.
 void Mailbox::serve(uint64_t number) {
   served_here = this;
   for (;;) {
     decltype(attended_) all;  // It also keeps the ended messages from being freed under the lock.
     {
-      const std::lock_guard lock(mutex_);
+      const std::scoped_lock lock(mutex_);
       if (attendant_ != number) {
         return;
       }

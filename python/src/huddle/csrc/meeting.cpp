@@ -19,7 +19,7 @@ namespace {
 constexpr Timeout time_to_compile = std::chrono::minutes(15);
 
 const char* meeting_directory() {
-  const char* directory = std::getenv("HUDDLE_DIR");
+  const char* directory = std::getenv("HUDDLE_DIR");  // NOLINT(concurrency-mt-unsafe): there is no other way
   return directory != nullptr && *directory != '\0' ? directory : nullptr;
 }
 
@@ -55,7 +55,8 @@ std::vector<std::string> share_texts(const Plan& plan, const std::string& own) {
     const bool compiles = excused < time_to_compile && store->check({c10::str("huddle/compiling/", texts.size())});
     (compiles ? excused : waited) += nap;
     if (plan.timeout > Timeout::zero() && waited >= plan.timeout) {
-      fail(c10::str("global rank ", plan.members[texts.size()].global_rank, " has not joined the group after ", seconds_of(plan.timeout), "s"));
+      fail(c10::str("global rank ", plan.members[texts.size()].global_rank, " has not joined the group after ",
+                    seconds_of(plan.timeout), "s"));
     }
   }
   return texts;
@@ -71,12 +72,13 @@ std::string this_host() {
   if (directory != nullptr) {
     std::filesystem::create_directories(directory);
   }
-  struct stat place {};
+  struct stat place{};
   stat(directory != nullptr ? directory : "/proc/self/ns/net", &place);
   // Machines restored from one snapshot differ only in their names, but so do those containers.
   utsname machine{};
   uname(&machine);
-  return c10::str(kernel, " ", geteuid(), " ", place.st_dev, " ", place.st_ino, " ", directory != nullptr ? "" : machine.nodename);
+  return c10::str(kernel, " ", geteuid(), " ", place.st_dev, " ", place.st_ino, " ",
+                  directory != nullptr ? "" : machine.nodename);
 }
 
 std::string unique_text() {
@@ -95,7 +97,8 @@ Plan plan_job(Store store, int rank, int size, const std::vector<int64_t>& globa
 std::shared_ptr<Group> meet(Plan plan, const std::string& name) {
   const auto texts = share_texts(plan, this_host() + "\n" + name);
   const auto hosts = c10::fmap(texts, [](const std::string& text) { return text.substr(0, text.find('\n')); });
-  const bool named = !name.empty() && std::ranges::count(texts, texts[plan.rank]) == std::ranges::count(hosts, hosts[plan.rank]);
+  const bool named =
+      !name.empty() && std::ranges::count(texts, texts[plan.rank]) == std::ranges::count(hosts, hosts[plan.rank]);
   const std::string key = c10::str("huddle/name/", std::ranges::find(hosts, hosts[plan.rank]) - hosts.begin());
   const std::string agreed = named ? name : plan.store->compareSet(key, "", "torch-" + unique_text());
   return join(std::move(plan), hosts, agreed);
@@ -120,8 +123,10 @@ std::shared_ptr<Group> join(Plan plan, const std::vector<std::string>& hosts, co
   return Group::make(std::move(plan), comm);
 }
 
-Plan plan_part(const Group& parent, const std::vector<int>& ranks, const std::string& name, Store store, Timeout timeout) {
-  Plan plan{.members = {}, .rank = 0, .path = parent.plan().path + "/" + name, .store = std::move(store), .timeout = timeout};
+Plan plan_part(const Group& parent, const std::vector<int>& ranks, const std::string& name, Store store,
+               Timeout timeout) {
+  Plan plan{
+      .members = {}, .rank = 0, .path = parent.plan().path + "/" + name, .store = std::move(store), .timeout = timeout};
   for (const int rank : ranks) {
     if (rank < 0 || rank >= parent.size()) {
       fail(c10::str(rank, " is not a rank from 0 to ", parent.size() - 1));
@@ -138,7 +143,8 @@ std::shared_ptr<Group> make_part(const Group& parent, Plan plan) {
   const std::vector<int> origins = c10::fmap(neighbours, [](const Member& member) { return member.origin; });
   huddle_comm comm = nullptr;
   watch_signals();
-  check_wait(huddle_group(parent.comm().handle(), origins.data(), origins.size(), plan.path.c_str(), seconds_of(plan.timeout), &comm),
+  check_wait(huddle_group(parent.comm().handle(), origins.data(), origins.size(), plan.path.c_str(),
+                          seconds_of(plan.timeout), &comm),
              global_ranks_of(neighbours));
   return Group::make(std::move(plan), comm);
 }
@@ -172,11 +178,13 @@ std::vector<int> Survivors::agree(const Group& group) {
 
 std::shared_ptr<Group> Survivors::shrink(const Group& group, const std::vector<int>& excluded, Plan plan) {
   // Some survivors may be in agree already, and they wait for the rest. A live rank that is excluded would never come.
-  if (group.links() == nullptr && (lost_ != excluded || comm_ == nullptr) && std::ranges::includes(lost_members(group.comm().handle()), excluded)) {
+  if (group.links() == nullptr && (lost_ != excluded || comm_ == nullptr) &&
+      std::ranges::includes(lost_members(group.comm().handle()), excluded)) {
     agree(group);
   }
   // Taking the agreed comm cannot fail, so no further death can leave some survivors here and others in the new group.
-  return lost_ == excluded && comm_ != nullptr ? Group::make(std::move(plan), comm_.exchange(nullptr)) : make_part(group, std::move(plan));
+  return lost_ == excluded && comm_ != nullptr ? Group::make(std::move(plan), comm_.exchange(nullptr))
+                                               : make_part(group, std::move(plan));
 }
 
 }  // namespace huddle

@@ -22,7 +22,8 @@ std::shared_ptr<Group> meet(Plan plan, const std::string& name);
 std::shared_ptr<Group> join(Plan plan, const std::vector<std::string>& hosts, const std::string& name);
 
 // Returns the plan of a group of some of parent's ranks, one of which is this rank.
-Plan plan_part(const Group& parent, const std::vector<int>& ranks, const std::string& name, Store store, Timeout timeout);
+Plan plan_part(const Group& parent, const std::vector<int>& ranks, const std::string& name, Store store,
+               Timeout timeout);
 
 // Makes that group. Only its members call this, and parent may be broken.
 std::shared_ptr<Group> make_part(const Group& parent, Plan plan);

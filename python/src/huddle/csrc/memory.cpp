@@ -16,7 +16,8 @@ namespace {
 
 // A forked child inherits an allocation's mapping, and would read zeros once the parent freed it. So
 // an allocation is freed only when the children that were forked during its life are gone. To know
-// that, fork number n gets a lock on byte n of a file. A mapped page holds the lock, and only the child keeps that page.
+// that, fork number n gets a lock on byte n of a file. A mapped page holds the lock, and only the child keeps that
+// page.
 class Allocations {
  public:
   // It is never destroyed, because tensors may outlive static objects.
@@ -26,20 +27,20 @@ class Allocations {
   }
 
   void add(const void* data, size_t bytes, std::optional<uint64_t> window) {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     free_dropped();
     live_[static_cast<const char*>(data)] = {.bytes = bytes, .window = window, .first_fork = forks_};
   }
 
   void drop(void* data) {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     const off_t first = live_.extract(static_cast<const char*>(data)).mapped().first_fork;
     dropped_[{first, forks_}].push_back(data);
     free_dropped();
   }
 
   std::optional<uint64_t> window_address(const char* address) {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     const auto after = live_.upper_bound(address);
     if (after == live_.begin()) {
       return std::nullopt;
@@ -62,7 +63,8 @@ class Allocations {
   }
 
   static struct flock lock_of(Forks forks, short type) {
-    return {.l_type = type, .l_whence = SEEK_SET, .l_start = forks.first, .l_len = forks.second - forks.first, .l_pid = 0};
+    return {
+        .l_type = type, .l_whence = SEEK_SET, .l_start = forks.first, .l_len = forks.second - forks.first, .l_pid = 0};
   }
 
   void before_fork() {

@@ -39,6 +39,7 @@ class GroupMessage : public Message {
   c10::intrusive_ptr<Message> self() { return c10::intrusive_ptr<Message>::reclaim_copy(this); }
   const Group& group() const { return *group_; }
   const Envelope& envelope() const { return envelope_; }
+  const at::Tensor& dense() const { return dense_; }
 
   // Ends the work. outcome throws if the message has failed, and otherwise returns its source.
   template <class Outcome>
@@ -114,14 +115,43 @@ class LibraryMessage final : public GroupMessage {
 
 // Gloo's messages can only be waited for, with no way out but to close the links. So once somebody
 // asks after one, a thread does that waiting.
+//
+// Gloo moves bytes, and does not say how many arrived. So a message travels as a copy, behind a header.
 class GlooMessage final : public GroupMessage {
  public:
   using GroupMessage::GroupMessage;
 
  private:
+  struct Header {
+    at::ScalarType dtype;
+    int64_t bytes;
+  };
+
+  Header& header() const { return *static_cast<Header*>(packet_.data_ptr()); }
+  at::Tensor body() const { return packet_.narrow(0, sizeof(Header), header().bytes); }
+
   void post(const at::Tensor& dense) override {
     const PlainOperations plain;
-    work_ = group().links()->start_message(envelope().sends, dense, envelope().peer, envelope().tag);
+    packet_ = at::empty({static_cast<int64_t>(sizeof(Header) + dense.nbytes())}, at::kByte);
+    header() = {.dtype = dense.scalar_type(), .bytes = static_cast<int64_t>(dense.nbytes())};
+    if (envelope().sends) {
+      body().copy_(bytes_of(dense));
+    }
+    work_ = group().links()->start_message(envelope().sends, packet_, envelope().peer, envelope().tag);
+  }
+
+  // Returns the source of the packet that has arrived.
+  int unpack() {
+    const int source = work_->sourceRank();
+    if (header().dtype != dense().scalar_type()) {
+      // The message cannot be put back, and the next one would be taken for it.
+      const std::string cause = c10::str("global rank ", group().plan().members[source].global_rank, " sent ",
+                                         name_of(header().dtype), " to a receive of ", name_of(dense().scalar_type()));
+      group().abort(cause);
+      fail(cause);
+    }
+    bytes_of(dense()).narrow(0, 0, header().bytes).copy_(body());
+    return source;
   }
 
   bool advance(Timeout span, bool /*patient*/) override {
@@ -129,13 +159,14 @@ class GlooMessage final : public GroupMessage {
       start_thread([this, alive = self()] {
         deliver([&] {
           group().links()->wait_for_message(*work_, envelope().peer);
-          return envelope().sends ? -1 : work_->sourceRank();
+          return envelope().sends ? -1 : unpack();
         });
       });
     }
     return sleep(span);
   }
 
+  at::Tensor packet_;
   c10::intrusive_ptr<c10d::Work> work_;
   std::atomic<bool> awaited_ = false;
 };

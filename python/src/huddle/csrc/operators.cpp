@@ -25,7 +25,8 @@ Integers widened(const std::vector<int>& numbers) { return {numbers.begin(), num
 void join_job(const Carrier& carrier, const Integers& global_ranks, const std::string& name, const std::string& title,
               int64_t milliseconds, const std::string& how) {
   refuse_if_forked();
-  const Plan plan = plan_job(carrier->getStore(), carrier->getRank(), carrier->getSize(), global_ranks, Timeout(milliseconds));
+  const Plan plan =
+      plan_job(carrier->getStore(), carrier->getRank(), carrier->getSize(), global_ranks, Timeout(milliseconds));
   const Backend::Role role{.title = title, .is_world = global_ranks.empty()};
   std::shared_ptr<Group> group;
   if (how != "defer") {
@@ -81,7 +82,10 @@ std::tuple<Integers, double, Integers, std::vector<double>> stats(const Carrier&
   comm.check(huddle_get_stats(comm.handle(), &counts));
   std::vector<double> waited_for(comm.global_ranks().size());
   comm.check(huddle_waited_for(comm.handle(), waited_for.data(), waited_for.size()));
-  return {{counts.calls, counts.bytes, counts.staged_bytes, counts.path}, counts.waited, widened(comm.global_ranks()), waited_for};
+  return {{counts.calls, counts.bytes, counts.staged_bytes, counts.path},
+          counts.waited,
+          widened(comm.global_ranks()),
+          waited_for};
 }
 
 }  // namespace

@@ -91,7 +91,7 @@ bool exiting() { return python_is_exiting; }
 
 bool await_threads(std::chrono::milliseconds limit) {
   constexpr std::chrono::milliseconds nap{1};
-  for (; running_threads > 0 && limit > limit.zero(); limit -= nap) {
+  for (; running_threads > 0 && limit.count() > 0; limit -= nap) {
     std::this_thread::sleep_for(nap);
   }
   return running_threads == 0;

@@ -43,11 +43,12 @@ void Queue::hurry() {
 bool Queue::help(bool may_take_turn) {
   Lock lock(mutex_);
   // Callbacks are left to the worker, because a waiter's thread may be in any of PyTorch's modes.
-  if (tasks_.empty() || !(holds_turn() || (may_take_turn && running_ == nullptr && !tasks_.front()->has_future()))) {
-    return false;
+  const bool helps =
+      !tasks_.empty() && (holds_turn() || (may_take_turn && running_ == nullptr && !tasks_.front()->has_future()));
+  if (helps) {
+    run_first(lock);
   }
-  run_first(lock);
-  return true;
+  return helps;
 }
 
 c10::intrusive_ptr<Task> Queue::last() {

@@ -67,6 +67,7 @@ class CollectiveTask final : public Task {
   // A wait for Gloo cannot look at Python's signals, so across hosts only the worker takes the turn.
   bool caller_may_take_turn() const { return group_->links() == nullptr || exiting(); }
 
+  // NOLINTNEXTLINE(bugprone-exception-escape): a future catches what its callbacks throw
   void run() noexcept override {
     std::exception_ptr error;
     try {

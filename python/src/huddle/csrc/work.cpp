@@ -31,7 +31,7 @@ Work::Work(Facts facts)
       outputs_(std::move(facts.outputs)) {}
 
 bool Work::has_future() const {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   return future_.defined();
 }
 
@@ -105,7 +105,8 @@ void Work::await(Timeout timeout) {
   watch_signals();
   const bool patient = timeout <= Timeout::zero();
   for (Timeout waited{};;) {
-    const Timeout span = in_signal_handler() ? Timeout::zero() : std::min(wait_slice, patient ? wait_slice : timeout - waited);
+    const Timeout span =
+        in_signal_handler() ? Timeout::zero() : std::min(wait_slice, patient ? wait_slice : timeout - waited);
     const bool ended = advance(span, patient && !in_signal_handler());
     give_up_if(ended ? interrupted() : poll_signals());
     if (ended) {
