@@ -6,6 +6,8 @@ The case "hosts" needs root, to make its network namespaces.
 """
 
 import argparse
+import ctypes
+import functools
 import itertools
 import os
 import statistics
@@ -44,7 +46,12 @@ def small_calls() -> Iterator[tuple[str, Case]]:
     yield "all_gather_single, 8 B", lambda group: lambda: gather(two, one, group)
     yield "reduce_scatter_single, 8 B", lambda group: lambda: scatter(one, two, group=group)
     yield "all_to_all_single, 8 B", lambda group: lambda: dist.all_to_all_single(one, other, group=group)
-    yield "async all_reduce, 8 B", lambda group: lambda: dist.all_reduce(one, group=group, async_op=True).wait()
+
+
+def background_calls() -> Iterator[tuple[str, Case]]:
+    start = functools.partial(dist.all_reduce, torch.zeros(2), async_op=True)
+    yield "all_reduce, 8 B, async, then wait", lambda group: lambda: start(group=group).wait()
+    yield "all_reduce, 8 B, async, through its future", lambda group: lambda: start(group=group).get_future().wait()
 
 
 def decode(group: dist.ProcessGroup) -> Step:
@@ -114,10 +121,21 @@ def compare(name: str, case: Case, gloo: dist.ProcessGroup, seconds: float) -> N
         print(f"| {name} | {theirs:,.1f} | {ours:,.1f} | {theirs / ours:.2f} |", flush=True)
 
 
+def keep_freed_memory() -> None:
+    """Stops malloc from giving back the top of its heap.
+
+    Both backends' tensors share that heap, and whichever lay at its top would be paged in again at every step.
+    """
+    trim_threshold, mmap_threshold = -1, -3
+    ctypes.CDLL(None).mallopt(trim_threshold, 1 << 30)
+    ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+
+
 def main() -> None:
     sizes = {"8 B": 8, "16 KiB": 16 << 10, "1 MiB": 1 << 20, "16 MiB": 16 << 20}
     cases = {
         "all_reduce": [(f"all_reduce, {name}", all_reduce(size)) for name, size in sizes.items()],
+        "async": list(background_calls()),
         "small": list(small_calls()),
         "decode": [("tensor-parallel decode step", decode)],
         "ddp": [("DDP step", ddp)],
@@ -132,6 +150,7 @@ def main() -> None:
 
     def ranks_main(names: list[str]) -> Callable[[int], None]:
         def rank_main(_: int) -> None:
+            keep_freed_memory()
             gloo = dist.new_group(backend="gloo")
             assert gloo.name() == "gloo", "unset HUDDLE_REPLACE_GLOO"
             for name in names:

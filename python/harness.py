@@ -24,14 +24,14 @@ from huddle import _build
 LINK = "wire"  # the interface that joins the hosts
 
 
-def fork_ranks(main: Callable[[int], None], size: int, seconds: float = 30, killed: Sequence[int] = ()) -> None:
+def fork_ranks(main: Callable[[int], None], size: int, seconds: float = 60, killed: Sequence[int] = ()) -> None:
     """Calls main with each rank, and raises unless all succeed but those that are to be killed."""
 
     def child(rank: int) -> None:
         torch.set_num_threads(1)
         main(rank)
 
-    _build.find() or _build.build(_build.cache())  # Before the clock starts.
+    _build.build(_build.cache())  # before the clock starts
     ranks = [multiprocessing.get_context("fork").Process(target=child, args=(rank,)) for rank in range(size)]
     for rank in ranks:
         rank.start()
@@ -55,16 +55,21 @@ def run(
     size: int = 2,
     backend: str | None = "huddle",
     hosts: Sequence[str] = (),
-    seconds: float = 30,
+    seconds: float = 60,
     killed: Sequence[int] = (),
+    before: Callable[[int], object] = lambda rank: None,
 ) -> None:
-    """Is fork_ranks within a process group. hosts, if given, has each rank's network namespace."""
+    """Is fork_ranks within a process group. hosts, if given, has each rank's network namespace.
+
+    Each rank calls before ahead of making the group.
+    """
 
     def rank_main(rank: int) -> None:
         os.environ["GLOO_SOCKET_IFNAME"] = LINK if hosts else "lo"
         if hosts:
             with open(f"/run/netns/{hosts[rank]}") as namespace:
                 os.setns(namespace, os.CLONE_NEWNET)
+        before(rank)
         # The timeout is longer than the harness's, so that an error in a test is never one of these.
         timeout = timedelta(seconds=2 * seconds)
         dist.init_process_group(backend, f"file://{directory}/store", timeout, size, rank)

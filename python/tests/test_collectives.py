@@ -1,6 +1,7 @@
 """Results, against Gloo's or against a sum in one process."""
 
 import itertools
+from datetime import timedelta
 
 import pytest
 import torch
@@ -61,6 +62,23 @@ def test_mean_in_every_form():
             assert all(torch.equal(total, 3 * mean) for total, mean in zip(sums, means, strict=True))
 
     run(main, 3)
+
+
+def test_the_mean_of_integers_rounds_toward_zero():
+    def main(rank):
+        for dtype in torch.int8, torch.int16, torch.int32, torch.int64:
+            dist.all_reduce(x := torch.tensor([rank, 7 * rank, -7 * rank], dtype=dtype), ReduceOp.AVG)
+            assert x.tolist() == [0, 3, -3]
+        for dtype in torch.uint8, torch.uint16, torch.uint32, torch.uint64:
+            dist.all_reduce(x := torch.tensor([7 * rank, 100], dtype=dtype), ReduceOp.AVG)
+            assert x.tolist() == [3, 100]
+        dist.all_reduce(x := torch.tensor([2**60 + 1]), ReduceOp.AVG)
+        assert x.item() == 2**60 + 1
+        for case in REDUCING:
+            sums, means = (case(Setting(dist.group.WORLD, torch.int32, op=op)) for op in (ReduceOp.SUM, ReduceOp.AVG))
+            assert all(torch.equal(total, 2 * mean) for total, mean in zip(sums, means, strict=True))
+
+    run(main)
 
 
 def test_dtypes_that_gloo_lacks():
@@ -216,7 +234,8 @@ def test_subgroups():
     run(main, 3)
 
 
-def test_short_forms_of_the_methods():
+@pytest.mark.parametrize("backend", ["gloo", "huddle"])
+def test_short_forms_of_the_methods(backend):
     def main(rank):
         group = dist.group.WORLD
         group.allreduce(x := torch.tensor([rank + 1])).wait()
@@ -226,8 +245,16 @@ def test_short_forms_of_the_methods():
         group.allgather(ys := [x.clone(), x.clone()], y + rank).wait()
         group.barrier().wait()
         assert ys == [10, 11]
+        group.allreduce(tensor=x, op=ReduceOp.SUM, timeout=timedelta(seconds=60)).wait()
+        group.broadcast(tensor=(y := x + rank), root=1).wait()
+        group.reduce(tensor=y, root=0, op=ReduceOp.SUM).wait()
+        group.gather(output_tensors=[] if rank else ys, input_tensor=y, root=0).wait()
+        group.scatter(output_tensor=x, input_tensors=[] if rank else ys, root=0).wait()
+        assert x == [38, 19][rank]
+        group.reduce_scatter(output=y, input=[x, 2 * x], op=ReduceOp.SUM).wait()
+        assert y == [57, 114][rank]
 
-    run(main)
+    run(main, backend=backend)
 
 
 def test_contiguous_tensors_are_not_copied():

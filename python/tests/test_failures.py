@@ -23,32 +23,33 @@ def still_works():
     assert x == dist.get_world_size()
 
 
+def check_mismatches(rank, background=False):
+    def fails(call, *args, match):
+        with pytest.raises(DistBackendError, match=match):
+            if work := call(*args, async_op=background):
+                work.wait()
+        still_works()
+
+    fails(dist.all_reduce, x := torch.ones(3 + rank), match="rank 0 has .*3 float32.*rank 1 has .*4 float32")
+    assert (x == 1).all()
+    fails(dist.all_reduce, torch.ones(3, dtype=[torch.half, torch.bfloat16][rank]), match="rank 1 has .*bfloat16")
+    fails(dist.all_reduce, torch.ones(3), [ReduceOp.SUM, ReduceOp.MAX][rank], match="rank 1 has .*max")
+    fails(dist.broadcast, torch.ones(3), rank, match="root 1")
+    fp8 = [torch.float8_e4m3fn, torch.float8_e5m2][rank]
+    fails(dist.broadcast, torch.ones(3).to(fp8), 0, match="float8_e5m2")
+    lists = [torch.ones(1 + rank), torch.ones(2 - rank)]
+    fails(lambda async_op: dist.group.WORLD.allreduce_coalesced(lists), match="rank 1 has .*2 float32, 1 float32")
+    mixed = [torch.ones(1), torch.ones(1, dtype=torch.int32)][: 1 + rank]
+    fails(lambda async_op: dist.group.WORLD.allreduce_coalesced(mixed), match="rank 1 has .*int32")
+    assert mixed[0] == 1
+    fails(dist.all_reduce, torch.ones(3).to_sparse() if rank else torch.ones(3), match="sparse")
+    fails(dist.all_reduce, torch.ones(3 + rank).to_sparse(), match=r"rank 1 has .*\[4\]")
+    fails(dist.all_to_all_single, torch.ones(2), torch.ones(2 + rank), [1, 1], [1 + rank, 1], match="disagree")
+
+
 @pytest.mark.parametrize("background", [False, True])
 def test_mismatches(background):
-    def main(rank):
-        def fails(call, *args, match):
-            with pytest.raises(DistBackendError, match=match):
-                if work := call(*args, async_op=background):
-                    work.wait()
-            still_works()
-
-        fails(dist.all_reduce, x := torch.ones(3 + rank), match="rank 0 has .*3 float32.*rank 1 has .*4 float32")
-        assert (x == 1).all()
-        fails(dist.all_reduce, torch.ones(3, dtype=[torch.half, torch.bfloat16][rank]), match="rank 1 has .*bfloat16")
-        fails(dist.all_reduce, torch.ones(3), [ReduceOp.SUM, ReduceOp.MAX][rank], match="rank 1 has .*max")
-        fails(dist.broadcast, torch.ones(3), rank, match="root 1")
-        fp8 = [torch.float8_e4m3fn, torch.float8_e5m2][rank]
-        fails(dist.broadcast, torch.ones(3).to(fp8), 0, match="float8_e5m2")
-        lists = [torch.ones(1 + rank), torch.ones(2 - rank)]
-        fails(lambda async_op: dist.group.WORLD.allreduce_coalesced(lists), match="rank 1 has .*2 float32, 1 float32")
-        mixed = [torch.ones(1), torch.ones(1, dtype=torch.int32)][: 1 + rank]
-        fails(lambda async_op: dist.group.WORLD.allreduce_coalesced(mixed), match="rank 1 has .*int32")
-        assert mixed[0] == 1
-        fails(dist.all_reduce, torch.ones(3).to_sparse() if rank else torch.ones(3), match="sparse")
-        fails(dist.all_reduce, torch.ones(3 + rank).to_sparse(), match=r"rank 1 has .*\[4\]")
-        fails(dist.all_to_all_single, torch.ones(2), torch.ones(2 + rank), [1, 1], [1 + rank, 1], match="disagree")
-
-    run(main)
+    run(lambda rank: check_mismatches(rank, background))
 
 
 def freed():
@@ -60,7 +61,9 @@ def freed():
 BAD_INPUT = {
     "integer type": lambda: dist.all_reduce(torch.ones(4), ReduceOp.BAND),
     "bool has no AVG": lambda: dist.all_reduce(torch.ones(4, dtype=torch.bool), ReduceOp.AVG),
-    "scale would be left behind": lambda: dist.broadcast(torch.quantize_per_tensor(torch.ones(4), 0.1, 0, torch.qint8), 0),
+    "scale would be left behind": lambda: dist.broadcast(
+        torch.quantize_per_tensor(torch.ones(4), 0.1, 0, torch.qint8), 0
+    ),
     "not nested": lambda: dist.all_reduce(torch.nested.nested_tensor([torch.ones(1), torch.ones(3)])),
     "not Mkldnn": lambda: dist.all_reduce(torch.ones(4).to_mkldnn()),
     "not SparseCsr": lambda: dist.all_reduce(torch.ones(2, 2).to_sparse_csr()),
@@ -82,12 +85,38 @@ BAD_INPUT = {
 }
 
 
+def check_bad_input(rank):
+    for text, call in BAD_INPUT.items():
+        with pytest.raises(DistBackendError, match=text if rank else f"rank 1.*{text}"):
+            call() if rank else dist.all_reduce(torch.ones(4))
+        still_works()
+
+
 def test_bad_input_fails_on_every_rank():
+    run(check_bad_input)
+
+
+def test_a_refused_list_changes_none_of_its_tensors():
     def main(rank):
-        for text, call in BAD_INPUT.items():
-            with pytest.raises(DistBackendError, match=text if rank else f"rank 1.*{text}"):
-                call() if rank else dist.all_reduce(torch.ones(4))
+        for op, last in (ReduceOp.BAND, torch.ones(2)), (ReduceOp.SUM, torch.ones(2).to(torch.float8_e5m2)):
+            first = torch.tensor([1 + rank])
+            with pytest.raises(DistBackendError, match="float"), dist._coalescing_manager():
+                dist.all_reduce(first, op)
+                dist.all_reduce(last, op)
+            assert first == 1 + rank
+            dist.distributed_c10d._world.pg_coalesce_state.clear()
             still_works()
+
+    run(main)
+
+
+def test_quantized_tensors_keep_their_values():
+    def main(rank):
+        x = torch.quantize_per_tensor(torch.tensor([1.0, 2.0]), 0.5 / (1 + rank), 0, torch.qint8)
+        for call in lambda: dist.broadcast(x, 0), lambda: dist.all_gather([x, x.clone()], x):
+            with pytest.raises(DistBackendError, match="dequantize"):
+                call()
+        assert x.dequantize().tolist() == [1, 2]
 
     run(main)
 

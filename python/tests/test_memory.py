@@ -1,10 +1,14 @@
 """huddle.empty, huddle.shared_empty and huddle.stats."""
 
+import itertools
+import os
 from datetime import timedelta
+from multiprocessing.reduction import ForkingPickler
 
 import pytest
 import torch
 import torch.distributed as dist
+from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 
 import huddle
 from harness import run
@@ -61,6 +65,86 @@ def test_shared_empty():
             huddle.shared_empty((3, 2) if rank == 2 else (2, 3))
 
     run(main, 3)
+
+
+def test_a_child_keeps_the_values_that_its_parent_drops():
+    def main(rank):
+        for make in huddle.empty, huddle.shared_empty:
+            x = make(1 << 20).fill_(7)
+            address, (dropped, tell) = x.data_ptr(), os.pipe()
+            if (child := os.fork()) == 0:
+                os.read(dropped, 1)
+                os._exit(int(x.min()))
+            del x
+            os.write(tell, b"x")
+            assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+            huddle.empty(1)  # The memory goes back at the next chance.
+            assert not mapped(address)
+
+    run(main, 1)
+
+
+def test_a_shared_tensor_is_not_moved_for_a_worker():
+    def main(rank):
+        x = huddle.shared_empty(4)
+        for strategy in torch.multiprocessing.get_all_sharing_strategies():
+            torch.multiprocessing.set_sharing_strategy(strategy)
+            for move in ForkingPickler.dumps, torch.Tensor.share_memory_:
+                for tensor in x, x[1:], torch.nn.Parameter(x):
+                    with pytest.raises(dist.DistBackendError, match="send a clone"):
+                        move(tensor)
+        x[rank] = 1
+        dist.barrier()
+        assert x.tolist() == [1, 1, 0, 0]
+
+    run(main)
+
+
+def test_every_group_knows_a_shared_tensor():
+    def main(rank):
+        other = dist.new_group()
+        x = huddle.shared_empty((3, 100_000), group=dist.new_group())
+        x[rank] = 1
+        dist.barrier()
+        for group, same in itertools.product([None, other], [x, x[0], x[0, :2], x[:, 0], x[0, ::2]]):
+            with pytest.raises(dist.DistBackendError, match=r"overlaps|shared_empty"):
+                dist.all_reduce(same, group=group)
+        assert (x == 1).all()
+        dist.barrier()
+        dist.all_reduce(x[rank], group=other)
+        dist.barrier()
+        dist.all_gather_into_tensor(got := torch.zeros(3), x[0, :1], other)
+        assert (x == 3).all() and (got == 3).all()
+
+    run(main, 3)
+
+
+def test_memory_of_one_group_needs_no_staging_in_another():
+    def main(rank):
+        pair = dist.new_group([0, 2])
+        if rank != 1:
+            dist.all_reduce(x := huddle.empty(1 << 20).fill_(1), group=pair)
+            assert (x == 2).all() and huddle.stats(pair).path == "direct"
+
+    run(main, 3)
+
+
+def test_ddp_keeps_its_buckets_in_shared_memory():
+    def main(rank):
+        for group, shared in (None, True), (dist.new_group(backend="gloo"), False):
+            buckets = []
+
+            def hook(group, bucket, buckets=buckets):
+                buckets.append(bucket.buffer())
+                return default_hooks.allreduce_hook(group, bucket)
+
+            model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(500, 500), process_group=group)
+            model.register_comm_hook(group, hook)
+            for _ in range(3):  # It makes them again after the first step.
+                model(torch.ones(500)).sum().backward()
+            assert [mapped(bucket.data_ptr()) for bucket in buckets] == [shared] * 3
+
+    run(main)
 
 
 def test_stats_name_the_rank_that_is_late():

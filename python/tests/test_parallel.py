@@ -1,6 +1,8 @@
 """PyTorch's layers on top of a group, against the same model in one process."""
 
 import copy
+import random
+import time
 
 import pytest
 import torch
@@ -9,6 +11,7 @@ import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 import torch.distributed.checkpoint as checkpoint
 from torch import nn
+from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
@@ -47,6 +50,50 @@ def check_fsdp(rank):
 
 def test_ddp():
     run(check_ddp, 3)
+
+
+def power_sgd(model, group):
+    state = powerSGD_hook.PowerSGDState(group, start_powerSGD_iter=2, min_compression_rate=0.1)
+    model.register_comm_hook(state, powerSGD_hook.powerSGD_hook)
+
+
+HOOKS = {
+    "power_sgd": power_sgd,
+    "built_in_fp16": lambda model, _: model._register_builtin_comm_hook(dist.BuiltinCommHookType.FP16_COMPRESS),
+    "built_in_sum": lambda model, _: model._register_builtin_comm_hook(dist.BuiltinCommHookType.ALLREDUCE),
+    "fp16": lambda model, group: model.register_comm_hook(group, default_hooks.fp16_compress_hook),
+}
+
+
+@pytest.mark.parametrize("name", HOOKS)
+def test_ddp_hooks_give_gloos_weights(name):
+    def main(rank):
+        weights = []
+        for group in dist.new_group(backend="gloo"), dist.group.WORLD:
+            model = nn.parallel.DistributedDataParallel(new_model(), process_group=group)
+            HOOKS[name](model, group)
+            weights.append(train(model, rank, 2))
+        assert_close(*weights)
+
+    run(main)
+
+
+def check_power_sgd_with_many_buckets(rank):
+    """Its callbacks make collectives, which must keep one order however late each rank is. Gloo's do not."""
+    torch.manual_seed(0)
+    layers, delays = nn.Sequential(*(nn.Linear(8, 8) for _ in range(6))), random.Random(rank)
+    for layer in layers:
+        layer.weight.register_hook(lambda _: time.sleep(delays.choice([0, 0, 0.003])))
+    model = nn.parallel.DistributedDataParallel(layers, bucket_cap_mb=1e-4)
+    power_sgd(model, None)
+    for _ in range(4):
+        weights = nn.utils.parameters_to_vector(train(model, rank, dist.get_world_size())).detach()
+    dist.broadcast(first := weights.clone(), 0)
+    assert torch.equal(weights, first) and weights.isfinite().all()
+
+
+def test_power_sgd_with_many_buckets():
+    run(check_power_sgd_with_many_buckets, 3)
 
 
 def test_ddp_with_sparse_gradients():

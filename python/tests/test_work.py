@@ -1,8 +1,10 @@
 """Messages, and calls in the background."""
 
 import gc
+import os
 import sys
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from datetime import timedelta
@@ -199,6 +201,75 @@ def test_threads_start_work_at_once():
             future.result()
 
     run(main)
+
+
+@pytest.mark.parametrize("messages", [False, True])
+def test_futures_need_no_thread_each(messages):
+    def start(x):
+        return dist.irecv(x, 1) if messages else dist.all_reduce(x, async_op=True)
+
+    def main(rank):
+        xs, other = torch.ones(1000, 1), dist.new_group()
+        if rank:
+            dist.barrier(other)
+            for x in xs:
+                dist.send(2 * x, 0) if messages else dist.all_reduce(x)
+            return
+        before = len(os.listdir("/proc/self/task"))
+        futures = [start(x).get_future().then(lambda done: done.value()[0].item()) for x in xs]
+        assert len(os.listdir("/proc/self/task")) < before + 10 and not any(future.done() for future in futures)
+        dist.barrier(other)
+        assert torch.futures.wait_all(futures) == [2] * 1000
+
+    run(main)
+
+
+def check_a_receive_times_out_only_while_waited_for(rank):
+    last, short = dist.get_world_size() - 1, dist.new_group()
+    short.set_timeout(timedelta(seconds=0.3))
+    work = dist.irecv(x := torch.zeros(1), last, short) if rank == 0 else None
+    if rank == 0:
+        time.sleep(0.7)
+        assert not work.is_completed()
+    dist.barrier()
+    if rank == last:
+        short.set_timeout(timedelta(seconds=60))
+        dist.send(torch.ones(1), 0, short)
+    dist.barrier()
+    if rank == 0:
+        assert work.wait() and x == 1
+        with pytest.raises(dist.DistBackendError, match=f"receive from global rank {last} with tag 0 timed out"):
+            dist.recv(x, last, short)
+    dist.barrier()
+
+
+def check_a_longer_timeout_holds_for_every_call(rank):
+    last, group = dist.get_world_size() - 1, dist.new_group()
+    set_timeout = getattr(dist, "set_timeout", None) or (lambda timeout, group: group.set_timeout(timeout))
+    set_timeout(timedelta(seconds=0.1), group)
+    set_timeout(timedelta(seconds=60), group)
+    for call in (
+        lambda x: dist.all_reduce(x, group=group),
+        lambda x: dist.all_reduce(x, group=group, async_op=True).get_future().wait(),
+        lambda x: dist.all_reduce(x.to_sparse(), group=group),
+        lambda x: dist.barrier(group),
+        lambda x: dist.send(x, 0, group) if rank == last else rank or dist.recv(x, last, group),
+        lambda x: dist.recv(x, 0, group) if rank == last else rank or dist.send(x, last, group),
+    ):
+        time.sleep(0.25 * (rank == last))
+        call(torch.ones(1 << 18))
+    set_timeout(timedelta(seconds=0.1), group)
+    if rank != last:
+        with pytest.raises(dist.DistBackendError, match="not arrived"):
+            dist.all_reduce(torch.ones(1), group=group)
+    dist.barrier()
+
+
+@pytest.mark.parametrize(
+    "check", [check_a_receive_times_out_only_while_waited_for, check_a_longer_timeout_holds_for_every_call]
+)
+def test_timeouts(check):
+    run(check)
 
 
 def test_profiler_sees_the_calls():
