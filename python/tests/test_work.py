@@ -148,22 +148,12 @@ def test_destroying_a_group_finishes_its_calls():
 
 
 def test_other_threads_run_during_a_call():
-    """Rank 1 joins the call only when rank 0's other thread has seen it begin."""
-
     def main(rank):
         if rank:
             dist.recv(torch.empty(1), 0)
-            return dist.barrier()
-
-        def release():
-            while dist.group.WORLD._get_sequence_number_for_group() == 0:
-                pass
-            dist.send(torch.empty(1), 1)
-
-        thread = threading.Thread(target=release)
-        thread.start()
+        else:
+            threading.Timer(0.3, dist.send, (torch.empty(1), 1)).start()
         dist.barrier()
-        thread.join()
 
     run(main)
 
