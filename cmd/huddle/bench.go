@@ -38,7 +38,7 @@ Examples:
   huddle bench -call allgather,alltoall -json  two calls, as JSON
   huddle bench -call all -sizes 256,1M         everything, at two sizes
   huddle bench -d all -o all -sizes 1M         every type, with its operators
-  HUDDLE_CHUNK=64k huddle bench -sizes 16M     try another chunk size
+  HUDDLE_RECIPE=movsb,chunk=64k huddle bench   pin the recipe of large calls
 
 Calls:
   allreduce allreduceto allreducefunc reduce reducefunc scan broadcast barrier
@@ -58,11 +58,12 @@ Fields of -json, which may gain more:
   call type operator ranks kind buffers bound kernels  what was measured
   bytes count            the size, in bytes and in elements
   path                   inline, staged or direct
+  recipe                 the one that won, as HUDDLE_RECIPE takes it
   samples_us time_us     every sample, and their median
   iterations             calls in a sample
   algbw_GBps busbw_GBps  the bandwidths
   wrong                  wrong elements, over all ranks
-A call that has no operator or no path leaves that field out.
+A call that has no operator, path or recipe leaves that field out.
 
 Flags:
 `
@@ -246,13 +247,13 @@ func printBenchHeader(s bench.Spec) {
 		bound = " bound to cores"
 	}
 	fmt.Printf("# %d %s%s, %s buffers, %s kernels, median of %d samples\n", s.Ranks, s.Kind, bound, s.Buffers, simd.Level(), s.Samples)
-	const format = "%-17s %11s %11s %8s %7s %6s %11s %7s %7s %6s\n"
-	fmt.Printf(format, "# call", "size", "count", "type", "redop", "path", "time", "algbw", "busbw", "#wrong")
-	fmt.Println(strings.TrimRight(fmt.Sprintf(format, "#", "(B)", "(elements)", "", "", "", "(us)", "(GB/s)", "(GB/s)", ""), " \n"))
+	const format = "%-17s %11s %11s %8s %7s %6s %11s %7s %7s %6s  %s\n"
+	fmt.Printf(format, "# call", "size", "count", "type", "redop", "path", "time", "algbw", "busbw", "#wrong", "recipe")
+	fmt.Println(strings.TrimRight(fmt.Sprintf(format, "#", "(B)", "(elements)", "", "", "", "(us)", "(GB/s)", "(GB/s)", "", ""), " \n"))
 }
 
 func printBenchRow(r bench.Row) error {
-	_, err := fmt.Printf("%-17s %11d %11d %8s %7s %6s %11.3f %7.2f %7.2f %6d\n",
-		r.Call, r.Bytes, r.Count, r.Type, cmp.Or(r.Operator, "-"), cmp.Or(r.Path, "-"), r.Time, r.AlgBW, r.BusBW, r.Wrong)
+	_, err := fmt.Printf("%-17s %11d %11d %8s %7s %6s %11.3f %7.2f %7.2f %6d  %s\n",
+		r.Call, r.Bytes, r.Count, r.Type, cmp.Or(r.Operator, "-"), cmp.Or(r.Path, "-"), r.Time, r.AlgBW, r.BusBW, r.Wrong, cmp.Or(r.Recipe, "-"))
 	return err
 }

@@ -3,6 +3,7 @@ package engine
 import (
 	"math"
 	"math/bits"
+	"slices"
 	"time"
 
 	"github.com/huddle/huddle/internal/core/layout"
@@ -39,6 +40,7 @@ type choice struct {
 	recipe        tune.Recipe
 	timed         bool
 	began, opened time.Duration
+	sum           byte // keeps regain's loads
 
 	// The last timed call, until it has been reported.
 	owed   *contest
@@ -61,6 +63,7 @@ type class struct {
 type contest struct {
 	class
 	recipes []tune.Recipe
+	mixed   bool // some are direct and some staged
 	tune.Chooser
 }
 
@@ -94,7 +97,8 @@ func (c *choice) enter(way tune.Way) {
 	if c.contest = c.contests[k]; c.contest == nil {
 		bytes := 1 << k.size >> 1
 		recipes := c.plan.Recipes(f.Kind, way, bytes)
-		c.contest = &contest{k, recipes, tune.NewChooser(len(recipes), bytes)}
+		mixed := slices.ContainsFunc(recipes, func(r tune.Recipe) bool { return r.Direct != recipes[0].Direct })
+		c.contest = &contest{k, recipes, mixed, tune.NewChooser(len(recipes), bytes)}
 		c.contests[k] = c.contest
 	}
 }
@@ -142,17 +146,39 @@ func (c *choice) confirm(slots []layout.Slot) {
 
 // finish ends the timing of a call.
 func (c *choice) finish() {
-	if c.timed {
-		c.owed, c.bytes = c.contest, c.flow.Widest
-		c.timing = layout.OfferTimes(c.opened-c.began, stopwatch.Now()-c.opened)
+	if !c.timed {
+		return
 	}
+	after := stopwatch.Now() - c.opened
+	if c.contest.mixed {
+		after += c.regain()
+	}
+	c.owed, c.bytes, c.timing = c.contest, c.flow.Widest, layout.OfferTimes(c.opened-c.began, after)
 }
 
-// Recipe returns the recipe that has been fastest for calls like the last one that had a recipe.
+// regain estimates, from a sample, how long the caller will wait for the cache lines of Src when it
+// next uses them. The direct path leaves them with the peers, which no timing of the call would show.
+func (c *choice) regain() time.Duration {
+	const samples, each = 8, 2 << 10
+	src, start := c.flow.Src.Flat(), stopwatch.Now()
+	if len(src) < samples*each {
+		return 0
+	}
+	var sum byte
+	for i := range samples {
+		for sample, at := src[len(src)/samples*i:], 0; at < each; at += 64 {
+			sum += sample[at]
+		}
+	}
+	c.sum = sum
+	return (stopwatch.Now() - start) * time.Duration(len(src)/(samples*each))
+}
+
+// Recipe returns the recipe that has been fastest for calls like the last collective, if that had one.
 // It must not be called beside a collective.
 func (c *Comm) Recipe() (r tune.Recipe, ok bool) {
 	k := c.choice.contest
-	if k == nil {
+	if k == nil || c.path != staged && c.path != direct {
 		return r, false
 	}
 	return k.recipes[k.Champion()], true

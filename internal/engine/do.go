@@ -39,6 +39,7 @@ type run struct {
 	task
 	path     path
 	edges    atomic.Uint32 // counts the starts and ends of collectives, so is odd during one
+	offered  layout.Offer  // as posted. A peer's read of the slot may take its cache line away.
 	returned bool          // do has reached its end, as opposed to unwinding in a panic
 
 	payloads [2][][]byte // of each member's slot, by parity
@@ -81,6 +82,7 @@ func (c *Comm) do(ctx context.Context, call *op.Call, then func() error) (err er
 		return c.report(call.Kind.String(), 0, err)
 	}
 
+	cpu.Claim(g.NextSlot().Line()) // It is on its way while the call is checked.
 	e.begin()
 	defer e.end()
 	invalid := e.flow.Check(call) // Peers must hear of a bad argument, so the call goes on.
@@ -141,7 +143,8 @@ func (e *run) inline(ctx context.Context, call *op.Call) error {
 		return err
 	}
 
-	slots, offers := g.Posted(), slot.Offer
+	e.hintInline()
+	slots, offers := g.Posted(), e.offered
 	alike := !f.Uneven // Anything but equal calls, all inline, is left to settle.
 	for r := range slots {
 		if h := slots[r].Header; r != f.Rank {
@@ -161,6 +164,23 @@ func (e *run) inline(ctx context.Context, call *op.Call) error {
 	return e.deliver(ctx, call.Combine, e.payloads[g.Parity()], true)
 }
 
+// hintInline sets cache lines moving while the calls are compared: the peers' payloads, and
+// this rank's other slot, which the peers have done with and the next call will write.
+func (e *run) hintInline() {
+	g, f := e.g, &e.flow
+	next := g.NextSlot()
+	cpu.Claim(next.Line())
+	if f.Reach <= layout.HeadRoom {
+		return
+	}
+	cpu.Claim(next.Payload[layout.HeadRoom:max(f.Gives, layout.HeadRoom)])
+	for r := f.First; r < f.End && (!f.Dealt || f.Size == 2); r++ {
+		if r != f.Rank {
+			cpu.Prefetch(g.Posted()[r].Payload[layout.HeadRoom:f.Reach])
+		}
+	}
+}
+
 // exchange takes the opening step: it posts this rank's call and offer, and waits for
 // the others'.
 func (e *run) exchange(ctx context.Context, call *op.Call, slot *layout.Slot, offer layout.Offer) error {
@@ -171,9 +191,13 @@ func (e *run) exchange(ctx context.Context, call *op.Call, slot *layout.Slot, of
 	if g.Job.Exposed() && offer != layout.OfferInvalid {
 		offer |= e.expose(slot.Footprint)
 	}
+	e.offered = offer
 	slot.Fill(offer|e.choice.timing, &f.Call)
 	g.Post()
 	g.Me.Trace.Record(f.Call)
+	if f.Reach <= layout.HeadRoom && f.Size > 1 {
+		cpu.Pause() // A look just before a peer's store takes away the line that it has claimed.
+	}
 	return g.Await(ctx)
 }
 

@@ -25,7 +25,7 @@ func (e *run) lend() (ok bool) {
 		g.Loans[f.Rank].Src, g.Loans[f.Rank].Dst, l.lent = f.Src, f.Dst, true
 		return true
 	}
-	if !g.Plan.Lends(f.Widest) {
+	if !g.Plan.Lends(f.Kind, f.Widest) {
 		return false
 	}
 	l.refs, ok = g.Job.Locate(l.refs[:0], &f.Src)

@@ -20,13 +20,8 @@ import (
 // In an allreduce every rank thus does all the arithmetic. At this size, that costs less
 // than the step that it would take to share it out.
 
-func (e *run) fitsOnePiece() bool {
-	f, plan := &e.flow, &e.g.Plan
-	return f.Widest <= plan.OnePiece && (!f.Dealt || f.Widest <= plan.Shape.Lane)
-}
-
-func (e *run) offerOnePiece(with cpu.Method) {
-	f := &e.flow
+func (e *run) offerOnePiece() {
+	f, with := &e.flow, e.g.Plan.Copy()
 	for r := range f.Size {
 		if r == f.Rank {
 			continue
@@ -43,7 +38,21 @@ func (e *run) offerOnePiece(with cpu.Method) {
 	}
 }
 
+// prefetchOnePiece asks for the start of what the peers have probably staged, so that it arrives
+// while the calls are compared. More would hold up the loads that come first.
+func (e *run) prefetchOnePiece() {
+	f := &e.flow
+	e.staging.swap()
+	for r := f.First; r < f.End; r++ {
+		if inbox := e.staging.inboxes(f.Dealt)[r]; r != f.Rank {
+			cpu.Prefetch(inbox[:min(f.Widest, 4<<10/(f.Size-1))])
+		}
+	}
+	e.staging.swap()
+}
+
 func (e *run) runOnePiece(ctx context.Context, with op.Combiner) error {
+	e.path = onePiece
 	e.staging.swap()
 	return e.deliver(ctx, with, e.staging.inboxes(e.flow.Dealt), false)
 }

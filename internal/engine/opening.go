@@ -35,6 +35,9 @@ func (e *run) open(ctx context.Context, call *op.Call, invalid error) error {
 	if err := e.exchange(ctx, call, e.g.NextSlot(), offer); err != nil {
 		return err
 	}
+	if offer == layout.OfferOnePiece || offer == layout.OfferNothing && e.g.Plan.Way(e.flow.Kind, e.flow.Widest) == tune.OnePiece && !e.g.Job.InProcess() {
+		e.prefetchOnePiece()
+	}
 	return e.settle(ctx, call, offer, invalid)
 }
 
@@ -45,20 +48,21 @@ func (e *run) offer() layout.Offer {
 		e.choice.begin()
 		return layout.OfferNothing
 	}
-	way := tune.Staged
-	if e.lend() {
+	way := e.g.Plan.Way(f.Kind, f.Widest)
+	switch {
+	case e.lend():
 		way = tune.Lendable
-	} else if e.fitsOnePiece() {
-		way = tune.OnePiece
+	case f.Dealt && f.Widest > e.g.Plan.Shape.Lane:
+		way = tune.Staged
+	case way == tune.OnePiece:
+		e.offerOnePiece()
+		return layout.OfferOnePiece
 	}
 	r := e.choice.pick(way)
 	if e.choice.timed {
 		e.choice.begin()
 	}
 	switch {
-	case way == tune.OnePiece:
-		e.offerOnePiece(r.Copy)
-		return layout.OfferOnePiece
 	case way == tune.Staged && e.stream.open(r):
 		return layout.OfferStaged
 	case way == tune.Staged:
@@ -75,7 +79,7 @@ func (e *run) offer() layout.Offer {
 // ranks have offered.
 func (e *run) settle(ctx context.Context, call *op.Call, own layout.Offer, invalid error) error {
 	f, slots := &e.flow, e.g.Posted()
-	all, some, same := own, slots[f.Rank].Offer, true // what all ranks offer, what any does, and whether the calls are equal
+	all, some, same := own, e.offered, true // what all ranks offer, what any does, and whether the calls are equal
 	for r := range slots {
 		if h := slots[r].Header; r != f.Rank {
 			all, some, same = all&h.Offer, some|h.Offer, same && h.Call == f.Call
@@ -103,7 +107,7 @@ func (e *run) settle(ctx context.Context, call *op.Call, own layout.Offer, inval
 		e.path = inline
 		return e.deliver(ctx, call.Combine, e.payloads[e.g.Parity()], true)
 	case all&layout.OfferOnePiece != 0:
-		e.path, way = onePiece, tune.OnePiece
+		return e.runOnePiece(ctx, call.Combine)
 	case all&layout.OfferDirect != 0:
 		e.path, way = direct, tune.Lendable
 	case all&layout.OfferStagedAnyway != 0:
@@ -125,12 +129,9 @@ func (e *run) settle(ctx context.Context, call *op.Call, own layout.Offer, inval
 // inPlace says that on some rank dst is src.
 func (e *run) follow(ctx context.Context, with op.Combiner, inPlace bool) (err error) {
 	e.choice.confirm(e.g.Posted())
-	switch e.path {
-	case onePiece:
-		err = e.runOnePiece(ctx, with)
-	case direct:
+	if e.path == direct {
 		err = e.runDirect(ctx, with, e.choice.recipe, inPlace)
-	default:
+	} else {
 		err = e.stream.run(ctx, with)
 	}
 	e.choice.finish()

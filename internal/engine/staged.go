@@ -33,7 +33,8 @@ import (
 //	turn t+2   collect chunk t of each peer's results
 //
 // A reply goes back in the position that its chunk came in, so then the lag is 1 and the
-// chunks alternate between two positions. Whoever computes an element, and in whatever
+// chunks alternate between two positions. Each side has its own, so that in the next call too
+// a rank stages over the replies that it has read. Whoever computes an element, and in whatever
 // chunk, it is the same expression.
 //
 // take, collect and stage only list their work in the batch. The recipe says how it is done.
@@ -44,6 +45,7 @@ type stream struct {
 	recipe tune.Recipe
 	tune.Stream
 	shards shards // if there are Replies
+	first  int    // the side in turn 0
 }
 
 // open begins a call with turn 0, which a step must then publish. It fails if an element is too
@@ -60,7 +62,7 @@ func (s *stream) open(r tune.Recipe) (ok bool) {
 		return false
 	}
 	if s.Replies {
-		s.shards = shardsOf(f)
+		s.shards, s.first = shardsOf(f), s.staging.side
 	}
 	s.stage(0)
 	s.move(r)
@@ -135,7 +137,7 @@ func (s *stream) chunk(t, n int) (off, length int) { return t * s.Chunk, min(s.C
 // position returns where chunk t lies in a lane or on a board.
 func (s *stream) position(t int) int {
 	if s.Replies {
-		return t % 2 * s.Chunk
+		return (s.first + t) % 2 * s.Chunk
 	}
 	return t % s.Lag * s.Chunk
 }

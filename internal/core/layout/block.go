@@ -93,6 +93,9 @@ type Slot struct {
 	Table     []uint64
 }
 
+// Line returns a byte in the header's cache line.
+func (s *Slot) Line() []byte { return s.Payload[:1] }
+
 // View returns the block in mem, which is s.Len() bytes long.
 func View(mem []byte, s Shape) Block {
 	b := Block{

@@ -13,7 +13,8 @@ package tune
 // Only the calls marked T are timed. The first after a change are not, because they find the
 // caches as the other recipe left them. Each three count as their median, so one noisy call
 // decides nothing. The rival must beat the champion both before and after, so neither does a
-// change in the machine between them.
+// change in the machine between them. A rival whose first time is far behind must wait for the
+// next round.
 //
 // A rest is as long as the time that the last trial lost, times a factor that grows with every
 // round of trials. That falls again when the champion changes, or its time does.
@@ -67,7 +68,7 @@ func (c *Chooser) Champion() int { return c.champion }
 // Next returns the recipe for the next call, and whether to time it. It changes nothing.
 func (c *Chooser) Next() (recipe int, timed bool) {
 	switch {
-	case c.recipes < 2 || c.left == 0: // A phase is waiting for its reports.
+	case c.recipes < 2 || c.paused():
 		return c.champion, false
 	case c.phase == trying:
 		return c.rival, c.left <= samples
@@ -75,13 +76,21 @@ func (c *Chooser) Next() (recipe int, timed bool) {
 	return c.champion, c.left <= samples || c.phase == resting && c.left%c.watch == 0
 }
 
+// paused reports whether the phase is waiting for reports. A trial of long calls waits for its first.
+func (c *Chooser) paused() bool {
+	return c.left == 0 || c.phase == trying && c.settle == 0 && c.count == 0 && c.owed > c.stale
+}
+
 // Advance records that a call has been made as Next said. If it was timed, one Report must
 // follow. That may come after later calls, but reports must be in order.
 func (c *Chooser) Advance() {
+	if c.paused() {
+		return
+	}
 	if _, timed := c.Next(); timed {
 		c.owed++
 	}
-	c.left = max(c.left-1, 0)
+	c.left--
 }
 
 // Report gives the cost of the earliest timed call that has had none: its time, or time for each
@@ -97,6 +106,8 @@ func (c *Chooser) Report(cost int64) {
 	median := max(min(c.costs[0], c.costs[1]), min(max(c.costs[0], c.costs[1]), c.costs[2]))
 	done := c.left == 0 && c.owed == 0
 	switch {
+	case c.phase == trying && c.count == 1 && cost > c.before+c.before/drift:
+		c.rest(cost)
 	case c.count < samples:
 	case c.phase == resting:
 		c.watchChampion(median)
@@ -153,10 +164,10 @@ func (c *Chooser) challenge(cost int64) {
 
 // rest ends a trial in which the rival had that cost.
 func (c *Chooser) rest(cost int64) {
-	calls := c.settle + samples
+	calls := c.settle + c.count
 	// Changing recipes is never free, and no recipe is so bad that it should stop the search.
 	lost := min(max(cost-c.before, c.before/16), c.before)
-	c.begin(resting, calls+int(lost*int64(calls*c.factor)/c.before))
+	c.begin(resting, c.settle+samples+int(lost*int64(calls*c.factor)/c.before))
 	c.trials++
 	if c.trials >= c.recipes-1 {
 		c.factor, c.trials = min(max(2*c.factor, freshFactor), lastFactor), 0

@@ -18,14 +18,26 @@ const (
 	Ways
 )
 
-const (
-	minTimed      = 2 << 10  // Every method copies less than this in the same way.
-	minThreadWork = 64 << 10 // Less would not repay the waking of a thread.
-)
+// minThreadWork is the least that repays the waking of a thread.
+const minThreadWork = 64 << 10
 
-// Lends reports whether a call on memory from Alloc, in which one rank needs up to that many
-// bytes from another, is Lendable. A shorter one loses more by a second step than it could gain.
-func (p *Plan) Lends(bytes int) bool { return p.forced || bytes > p.OnePiece }
+// Way returns what is open to a call in which one rank takes up to that many bytes from another,
+// if it cannot be lent.
+func (p *Plan) Way(kind layout.Kind, bytes int) Way {
+	if bytes > p.OnePiece || bytes > p.oneWay && oneWay(kind) {
+		return Staged
+	}
+	return OnePiece
+}
+
+// Lends reports whether such a call on memory from Alloc is Lendable. A shorter one loses more
+// by a second step than it could gain.
+func (p *Plan) Lends(kind layout.Kind, bytes int) bool {
+	return p.forced || bytes > p.OnePiece && (bytes >= p.l2/4 || replies(kind) || p.Crowd > 1 || p.Pinned != nil || p.Contenders != nil)
+}
+
+// Copy returns the instruction for calls that are too short to have a recipe.
+func (p *Plan) Copy() cpu.Method { return p.copy }
 
 // Recipes returns those worth trying on calls in which one rank takes from bytes to twice that
 // from another. They are few and differ widely. The first is the one to start with.
@@ -49,76 +61,63 @@ func (p *Plan) Recipes(kind layout.Kind, way Way, bytes int) (recipes []Recipe) 
 // candidates may leave fields open, and list recipes that come to the same.
 func (p *Plan) candidates(kind layout.Kind, way Way, bytes int) []Recipe {
 	switch {
-	case way == OnePiece && bytes < minTimed:
-		return []Recipe{{Copy: p.copy}}
-	case way == OnePiece:
-		return []Recipe{{Copy: p.copy}, {Copy: cpu.Memmove}}
 	case way == Staged:
 		return p.stagedRecipes(kind, bytes)
 	case !p.stages() || p.forced || p.Crowd > 1: // In a crowded job, nothing makes up for more steps.
 		return p.directRecipes(kind, bytes)
-	case replies(kind) || bytes >= p.l2/2:
-		return append(p.directRecipes(kind, bytes), p.stagedRecipes(kind, bytes)...)
+	case replies(kind): // Staging moves the same lines between the cores, and copies them too.
+		return append(p.directRecipes(kind, bytes), p.stagedRecipes(kind, bytes)[0])
 	}
-	// The direct path leaves the buffers' cache lines with the peers, so their owner pays when it next
-	// writes them, which no timing of the call shows. An allreduce moves those lines anyway.
-	return p.stagedRecipes(kind, bytes)
+	return slices.Insert(p.stagedRecipes(kind, bytes), 1, p.directRecipes(kind, bytes)...)
 }
 
 func (p *Plan) directRecipes(kind layout.Kind, bytes int) []Recipe {
-	list := []Recipe{{Copy: p.copy}}
+	list := []Recipe{{Direct: true, Copy: p.copy}}
 	if bytes >= minChunk {
-		list = append(list, Recipe{Copy: p.copy, Weave: true})
-	}
-	if bytes >= minChunk && !kind.Reduces() {
-		list = append(list, Recipe{Copy: cpu.Memmove})
+		list = append(list, Recipe{Direct: true, Copy: p.copy, Weave: true})
 	}
 	if p.uncached(bytes) && !kind.Reduces() {
-		list = append(list, Recipe{Copy: cpu.Stream})
+		list = append(list, Recipe{Direct: true, Copy: cpu.Stream})
 	}
 	for _, n := range p.threadCounts(bytes) {
-		list = append(list, Recipe{Copy: p.copy, Threads: n})
-	}
-	for i := range list {
-		list[i].Direct = true
+		list = append(list, Recipe{Direct: true, Copy: p.copy, Threads: n})
 	}
 	return list
 }
 
-func (p *Plan) stagedRecipes(kind layout.Kind, bytes int) []Recipe {
-	list := []Recipe{{Copy: p.copy}, {Copy: p.copy, Weave: true}, {Copy: cpu.Memmove}}
-	if p.uncached(bytes) && kind != layout.ReduceScatter && kind != layout.ReduceScatterV {
-		list = append(list, Recipe{Copy: cpu.Stream, Chunk: int32(p.Chunk)})
-	}
-	if p.Crowd > 1 { // Ranks take turns, so no rank's times would show what more steps cost.
-		return list
-	}
+func (p *Plan) stagedRecipes(kind layout.Kind, bytes int) (list []Recipe) {
 	chunk, half := int32(p.Chunk), int32(p.room(kind)/2)
 	if p.onBoards(kind) {
 		chunk = int32(p.Common)
 	}
+	add := func(when bool, r Recipe) {
+		if when {
+			list = append(list, r)
+		}
+	}
+	// With many ranks, a turn has as many streams as a CPU can follow without weaving.
+	add(p.Shape.Size > 2 || p.Crowd > 1, Recipe{Copy: p.copy})
+	add(oneWay(kind) && p.Crowd == 1 && bytes <= 2*int(chunk), Recipe{Copy: p.copy, Weave: true, WriteBack: true, Chunk: chunk / 2, Ahead: 1})
+	add(true, Recipe{Copy: p.copy, Weave: true, WriteBack: true, Chunk: chunk})
+	add(p.uncached(bytes) && (!kind.Reduces() || replies(kind)), Recipe{Copy: cpu.Stream, Chunk: chunk})
+	add(true, Recipe{Copy: p.copy})
+	add(true, Recipe{Copy: cpu.Memmove})
+	if p.Crowd > 1 { // Ranks take turns, so no rank's times would show what more steps cost.
+		return list
+	}
 	if replies(kind) {
 		bytes /= p.Shape.Size
 	}
-	if oneWay(kind) {
-		// Its readers do not write over the lane, so they may write it back instead. And the more
-		// of the lane is used, the fewer of its lines are still in a reader's cache.
-		list = append(list,
-			Recipe{Copy: p.copy, Weave: true, WriteBack: true, Chunk: chunk, Ahead: 2},
-			Recipe{Copy: p.copy, WriteBack: true, Ahead: 4})
-		if bytes >= 2*int(chunk) {
-			list = append(list, Recipe{Copy: cpu.Memmove, Chunk: half / 4, Ahead: 4})
-		}
-	}
-	if quarter := max(chunk/4, minChunk); bytes > int(quarter) && quarter < chunk { // leaves more of L2 to the buffers
-		list = append(list, Recipe{Copy: p.copy, Chunk: quarter})
-	}
-	if bytes > int(chunk) && half > chunk { // few steps, as suits ranks that are often interrupted
-		list = append(list, Recipe{Copy: p.copy, Chunk: half}, Recipe{Copy: p.copy, Weave: true, Chunk: half})
-	}
 	for _, n := range p.threadCounts(bytes) {
-		list = append(list, Recipe{Copy: p.copy, Chunk: half, Threads: n})
+		add(true, Recipe{Copy: p.copy, Chunk: half, Threads: n})
 	}
+	long, quarter := bytes > int(chunk) && half > chunk, max(chunk/4, minChunk)
+	// The more of a lane is used, the fewer of its lines are still in the reader's cache.
+	add(long && oneWay(kind), Recipe{Copy: p.copy, Chunk: half / 4, Ahead: 4})
+	add(long, Recipe{Copy: p.copy, Weave: true, WriteBack: true, Chunk: min(2*chunk, half)})
+	// Few steps suit ranks that are often interrupted, and small chunks leave more of L2 to the buffers.
+	add(long, Recipe{Copy: p.copy, Weave: p.uncached(bytes), WriteBack: p.uncached(bytes), Chunk: half})
+	add(bytes > int(quarter) && quarter < chunk, Recipe{Copy: p.copy, Chunk: quarter})
 	return list
 }
 
@@ -142,9 +141,6 @@ func oneWay(kind layout.Kind) bool { return kind.Rooted() && !kind.Reduces() }
 func (p *Plan) complete(r Recipe, kind layout.Kind, way Way, bytes int) Recipe {
 	if p.copies&(1<<r.Copy) == 0 {
 		r.Copy = p.copy
-	}
-	if way == OnePiece {
-		return Recipe{Copy: r.Copy}
 	}
 	if r.Threads = min(r.Threads, MaxThreads); r.Threads == 1 {
 		r.Threads = 0

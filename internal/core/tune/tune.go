@@ -93,6 +93,7 @@ type Plan struct {
 	Contenders []Recipe // a test's choice, or nil
 
 	l2      int
+	oneWay  int        // OnePiece, for a call whose reader could write the lane back
 	threads int        // CPUs for each rank of the job, rounded down
 	forced  bool       // the user has chosen the chunk
 	copies  uint8      // a bit for each cpu.Method that recipes may use
@@ -107,11 +108,13 @@ func For(job *layout.Job, size int, staging bool) Plan {
 	peers := max(size-1, 1)
 	ranks := min(max(job.Size, 1), layout.MaxRanks)
 	p := Plan{Crowd: int((ranks-1)/max(t.CPUs, 1)) + 1, l2: l2, threads: int(min(max(t.CPUs/ranks, 1), MaxThreads))}
-	if t.Pinned {
-		p.Pinned = new(Recipe(t.Recipe))
-	}
 	if p.copies, p.copy = t.Copies, cpu.Movsb; p.copies&(1<<cpu.Movsb) == 0 {
 		p.copy = cpu.Method(bits.TrailingZeros8(p.copies) % 8)
+	}
+	if t.Pinned {
+		if p.Pinned = new(Recipe(t.Recipe)); p.copies&(1<<p.Pinned.Copy) != 0 {
+			p.copy = p.Pinned.Copy
+		}
 	}
 
 	// In one piece, each rank reads all its peers' data, which should fit in L1 easily. In a
@@ -124,6 +127,9 @@ func For(job *layout.Job, size int, staging bool) Plan {
 	if t.Inline >= 0 {
 		p.OnePiece = int(min(t.Inline, maxOnePiece))
 		p.Inline = min(p.OnePiece, maxInline)
+	}
+	if p.oneWay = p.OnePiece; t.Inline < 0 && p.Crowd == 1 && size == 2 {
+		p.oneWay /= 2
 	}
 
 	// The lanes that a rank works on should stay in its L2, beside the buffers that

@@ -9,3 +9,8 @@ func Pause()
 //
 //go:noescape
 func Prefetch(b []byte)
+
+// Claim is Prefetch for lines that are about to be written: it takes them from the other cores.
+//
+//go:noescape
+func Claim(b []byte)

@@ -21,6 +21,21 @@ test:
 	JB   loop
 	RET
 
+TEXT ·Claim(SB), NOSPLIT, $0-24
+	MOVQ b_base+0(FP), AX
+	MOVQ b_len+8(FP), CX
+	ADDQ AX, CX
+	JMP  test
+
+loop:
+	BYTE $0x0f; BYTE $0x0d; BYTE $0x08 // PREFETCHW (AX), which a CPU that lacks it ignores
+	ADDQ $64, AX
+
+test:
+	CMPQ AX, CX
+	JB   loop
+	RET
+
 TEXT ·repMovsb(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), DI
 	MOVQ src_base+24(FP), SI

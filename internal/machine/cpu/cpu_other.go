@@ -7,3 +7,6 @@ func Pause() {}
 
 // Prefetch does nothing in this build.
 func Prefetch([]byte) {}
+
+// Claim does nothing in this build.
+func Claim([]byte) {}

@@ -84,6 +84,9 @@ func weaveStep(l *level, t Type, op Op, dsts, srcs []unsafe.Pointer, copies []Co
 	}
 	spans := max(min(idealStreams/max(streams, 1), (end-off)/(minSpan*max(2*len(srcs), 1))), 1)
 	span := (end - off + spans*blockBytes - 1) / spans &^ (blockBytes - 1)
+	if spans > 1 {
+		span += 2 * blockBytes // Spans that are whole pages apart would compete for the same sets of L1.
+	}
 	if len(srcs) == 0 {
 		l.copy(off, end, copies, span)
 		return 0

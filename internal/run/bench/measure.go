@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/huddle/huddle/collective"
+	"github.com/huddle/huddle/internal/engine"
 	"github.com/huddle/huddle/simd"
 )
 
@@ -46,6 +47,7 @@ type Row struct {
 	Bytes      int       `json:"bytes"`
 	Count      int       `json:"count"`
 	Path       string    `json:"path,omitempty"`
+	Recipe     string    `json:"recipe,omitempty"`
 	Time       float64   `json:"time_us"`
 	AlgBW      float64   `json:"algbw_GBps"`
 	BusBW      float64   `json:"busbw_GBps"`
@@ -109,6 +111,9 @@ func (s Spec) Row(ctx context.Context, c *collective.Comm, k Case, t *Trial) (r 
 	}
 	if wrong[0] = max(wrong[0], t.Wrong()); !k.has(local) {
 		r.Path = c.Stats().Path
+		if recipe, ok := (*engine.Comm)(c).Recipe(); ok {
+			r.Recipe = recipe.String()
+		}
 	}
 	err = collective.AllReduce(ctx, c, wrong, collective.Sum)
 	r.Wrong = wrong[0]
