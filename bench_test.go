@@ -3,16 +3,17 @@
 //
 // Collectives and messages are timed as "huddle bench" times them, and every
 // figure comes from the ranks, not from the process that starts them. To retune,
-// compare runs under different values of HUDDLE_CHUNK or HUDDLE_INLINE:
+// compare runs under different values of HUDDLE_RECIPE or HUDDLE_INLINE:
 //
 //	which='Collective/call=allreduce$/kind=processes/ranks=2/buffers=ordinary'
 //	go test -run '^$' -bench $which -count 10 >default.txt
-//	HUDDLE_CHUNK=64k go test -run '^$' -bench $which -count 10 >64k.txt
+//	HUDDLE_RECIPE=chunk=64k go test -run '^$' -bench $which -count 10 >64k.txt
 //	benchstat default.txt 64k.txt
 package huddle_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"testing"
@@ -78,6 +79,30 @@ func BenchmarkMany(b *testing.B) {
 	for _, p := range placements(2) {
 		p.benchmark(b, "allreduce", 200*4<<10)
 		p.benchmark(b, "allreducemany", 200*4<<10)
+	}
+}
+
+// BenchmarkBesideGarbage gives the mean time of a 16 MiB allreduce, alone and then beside a goroutine
+// in each rank that allocates without pause.
+func BenchmarkBesideGarbage(b *testing.B) {
+	for _, bind := range []bool{true, false} {
+		b.Run(fmt.Sprint("bind=", bind), func(b *testing.B) {
+			micros := rankbench.Measure(b, bench.Processes, 2, bind, func(ctx context.Context, c *collective.Comm, n int) ([]float64, error) {
+				buf := make([]float32, 4<<20)
+				loop := bench.Loop{Call: func() error { return collective.AllReduce(ctx, c, buf, collective.Max) }}
+				_, warming := loop.Sample(ctx, c, 10)
+				alone, err := loop.Sample(ctx, c, n)
+				go func() {
+					for kept, i := make([][]byte, 1024), 0; ; i++ { // until the rank exits
+						kept[i%len(kept)] = make([]byte, 1024)
+					}
+				}()
+				beside, errBeside := loop.Sample(ctx, c, n)
+				return []float64{alone, beside}, errors.Join(warming, err, errBeside)
+			})
+			b.ReportMetric(micros[1]*1e3, "ns/op")
+			b.ReportMetric(micros[1]/micros[0], "x-alone")
+		})
 	}
 }
 

@@ -67,6 +67,12 @@ func TestBenchHelpNamesEveryJSONField(t *testing.T) {
 	}
 }
 
+func TestBenchShowsTheRecipe(t *testing.T) {
+	cmd := huddle(t, strings.Fields("bench -sizes 1M -samples 1 -iters 1")...)
+	cmd.Env = append(cmd.Env, "HUDDLE_RECIPE=memmove,weave")
+	begin(t, cmd)().expect(t, 0, "recipe", "memmove,weave")
+}
+
 func TestBenchOutput(t *testing.T) {
 	args := strings.Fields("bench -sizes 8 -samples 3 -iters 2")
 	table, lines := begin(t, huddle(t, args...)), begin(t, huddle(t, append(args, "-json")...))

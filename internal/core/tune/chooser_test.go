@@ -127,6 +127,16 @@ func TestChooserStaysNearTheBestAmidNoise(t *testing.T) {
 	})
 }
 
+func TestChooserSpendsOneLongCallOnAPoorRecipe(t *testing.T) {
+	s, uses := series{Chooser: NewChooser(4, 64<<20), delay: 1}, make([]int, 4)
+	for uses[3] == 0 {
+		s.run(1, func(recipe int) int64 { uses[recipe]++; return pick(recipe == 0, 1000, 2000) })
+	}
+	if uses[1] != 1 || uses[2] != 1 {
+		t.Errorf("the recipes had %v calls", uses)
+	}
+}
+
 func TestChooserWithNothingToLearn(t *testing.T) {
 	lone := series{Chooser: NewChooser(1, 1<<20)}
 	if _, timings := lone.run(100, fixed(5)); timings > 0 {
