@@ -84,21 +84,6 @@ static void install_handlers(void) {
 	sigaction(SIGURG, &urgent, &host_actions[SIGURG]);
 }
 
-/* A handler without SA_ONSTACK runs on the stack of the goroutine that it interrupts, where
- * guard (status.go) leaves it room. But on arm64, Go stores a return address below the stack pointer for
- * the length of one instruction, so there the handlers are moved off that stack as well. */
-void protect_handlers(void) {
-#ifdef __aarch64__
-	for (int number = 1; number < NSIG; number++) {
-		struct sigaction action;
-		if (sigaction(number, NULL, &action) == 0 && has_handler(&action) && !(action.sa_flags & SA_ONSTACK)) {
-			action.sa_flags |= SA_ONSTACK;
-			sigaction(number, &action, NULL);
-		}
-	}
-#endif
-}
-
 /* ---- CPUs ---- */
 
 static cpu_set_t rank_cpus[8192 / CPU_SETSIZE]; /* the most that Linux can be built for */

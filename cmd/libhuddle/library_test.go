@@ -67,7 +67,7 @@ func TestFromC(t *testing.T) {
 	for how, flag := range map[string]string{"linked": library, "dlopen": `-DLIBRARY="` + library + `"`} {
 		guest := w.compile(t, "testdata/guest.c", flag, "-rdynamic", "-pthread", "-lm", "-ldl")
 		for _, name := range []string{
-			"environment", "late_handler", "early_handlers", "shared_signals", "blocked_signals",
+			"environment", "late_signal", "late_sigaction", "early_handlers", "shared_signals", "blocked_signals",
 			"floats", "flushing", "files", "identity", "limits", "pinned", "openmp", "threads", "loading",
 		} {
 			t.Run("guest/"+how+"/"+name, func(t *testing.T) {

@@ -1,4 +1,4 @@
-/* What the Go side needs from shim.c and guest.c. Go cannot call a C function pointer, nor hold a
+/* What the Go side needs from the C files. Go cannot call a C function pointer, nor hold a
  * caller's argument as a pointer, since it may be a small integer. */
 #pragma once
 

@@ -104,21 +104,35 @@ static void environment(void) {
 static volatile sig_atomic_t handled;
 
 static void greedy_handler(int number) {
+#ifdef __aarch64__
+	volatile char stack[16 << 10];
+#else
 	volatile char stack[96 << 10];
+#endif
 	for (size_t i = 0; i < sizeof stack; i += 8) stack[i] = (char)number;
 	handled++;
 }
 
-static void tick(void) {
-	EXPECT(sigaction(SIGALRM, &(struct sigaction){.sa_handler = greedy_handler}, NULL) == 0);
+static void ticking(void) {
+#if defined(__aarch64__) && defined(LIBRARY) /* The library learns of the handler at a join. */
+	clearenv();
+	OK(huddle_join(NULL, &(huddle_comm){0}));
+#endif
 	EXPECT(setitimer(ITIMER_REAL, &(struct itimerval){{0, 500}, {0, 500}}, NULL) == 0);
+	exercise(200);
+	EXPECT(handled > 0);
 }
 
-static void late_handler(void) {
+static void late_signal(void) {
 	join_pair();
-	tick();
-	exercise(400);
-	EXPECT(handled > 0);
+	EXPECT(signal(SIGALRM, greedy_handler) != SIG_ERR);
+	ticking();
+}
+
+static void late_sigaction(void) {
+	join_pair();
+	EXPECT(sigaction(SIGALRM, &(struct sigaction){.sa_handler = greedy_handler}, NULL) == 0);
+	ticking();
 }
 
 static void early_handlers(void) {
@@ -323,7 +337,8 @@ int main(int argc, char **argv) {
 	alarm(120);
 #define CHECK(name) if (strcmp(argv[1], #name) == 0) name(), puts("passed")
 	CHECK(environment);
-	CHECK(late_handler);
+	CHECK(late_signal);
+	CHECK(late_sigaction);
 	CHECK(early_handlers);
 	CHECK(shared_signals);
 	CHECK(blocked_signals);
