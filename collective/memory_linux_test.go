@@ -14,6 +14,7 @@ import (
 	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/internal/core/layout"
 	"github.com/huddle/huddle/internal/testkit/ranktest"
+	"github.com/huddle/huddle/internal/testkit/testexec"
 )
 
 func TestBuffersBesideGuardPages(t *testing.T) {
@@ -121,10 +122,8 @@ func TestFreeAndCloseGiveMemoryBack(t *testing.T) {
 
 // Each Alloc of a peer's takes a mapping, and by default a process may have 65,530.
 func TestPeersAllocsDoNotUseUpTheMappings(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it makes hundreds of thousands of system calls")
-	}
-	setChunk(t, 4096) // With that set, a call on Allocs goes direct if it can.
+	testexec.NeedLong(t) // It makes hundreds of thousands of system calls.
+	setChunk(t, 4096)    // With that set, a call on Allocs goes direct if it can.
 	// reduce sums that many Allocs of each rank's in each of that many Comms.
 	reduce := func(allocs, comms int, path string) ranktest.Func {
 		return func(ctx context.Context, c *collective.Comm) (err error) {

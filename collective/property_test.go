@@ -21,6 +21,7 @@ import (
 	"github.com/huddle/huddle/internal/core/layout"
 	"github.com/huddle/huddle/internal/core/tune"
 	"github.com/huddle/huddle/internal/testkit/ranktest"
+	"github.com/huddle/huddle/internal/testkit/testexec"
 )
 
 // An instruction is one step of a random program. It means something in a group
@@ -283,6 +284,9 @@ func TestRandomProgramsOnProcesses(t *testing.T) {
 		{2, 0}, {2, 7}, {3, 100}, {4, 64}, {1, 64},
 		{3, 0}, {5, 0}, {5, 1}, {6, 333}, {7, 100}, {8, 64}, {9, 0}, {9, 24},
 	}[:fewer(13, 5)]
+	if !testexec.Long() {
+		jobs = jobs[:5]
+	}
 	seed, ran := programSeed(t), 0
 	var met sync.Map
 	for i, job := range jobs {

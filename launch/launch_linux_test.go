@@ -98,6 +98,7 @@ var programs = map[string]func(){
 }
 
 func TestMain(m *testing.M) {
+	testexec.OverlapSleeps()
 	if name := os.Getenv("HUDDLE_TEST_PROGRAM"); name != "" {
 		programs[name]()
 	}

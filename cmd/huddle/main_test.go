@@ -14,6 +14,7 @@ import (
 
 // TestMain lets this binary stand in for huddle.
 func TestMain(m *testing.M) {
+	testexec.OverlapSleeps()
 	if os.Getenv("HUDDLE_TEST_MAIN") != "" {
 		main()
 	}

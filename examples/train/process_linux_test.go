@@ -44,6 +44,7 @@ func result(t *testing.T, out string, err error) (checksum string, ranks int, ac
 }
 
 func TestAccuracy(t *testing.T) {
+	testexec.NeedLong(t)
 	if slow {
 		t.Skip("a full run takes too long under the race detector or an emulator")
 	}

@@ -193,9 +193,10 @@ func TestWorkDoesNotGrowWithWhatIsPending(t *testing.T) {
 	if race.Enabled || testexec.Emulator() != "" {
 		t.Skip("this test makes a build of its own, so a native run without the race detector covers it")
 	}
+	testexec.NeedLong(t)
 	const module = "github.com/huddle/huddle/"
 	counter := filepath.Join(t.TempDir(), "counter")
-	run(t, "go", "test", "-c", "-o", counter, "-vet=off", "-covermode=atomic", "-coverpkg=.,"+module+"collective,"+module+"internal/engine,"+module+"internal/queue")
+	run(t, "go", "test", "-c", "-o", counter, "-vet=off", "-ldflags=-w", "-covermode=atomic", "-coverpkg=.,"+module+"collective,"+module+"internal/engine,"+module+"internal/queue")
 	const few, many = 200, 3200
 	for name := range mixes {
 		t.Run(name, func(t *testing.T) {

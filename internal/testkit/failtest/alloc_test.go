@@ -16,6 +16,7 @@ import (
 	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/internal/core/layout"
 	"github.com/huddle/huddle/internal/testkit/ranktest"
+	"github.com/huddle/huddle/internal/testkit/testexec"
 )
 
 func TestFreedSliceIsNeverALaterOne(t *testing.T) {
@@ -38,6 +39,7 @@ func TestFreedSliceIsNeverALaterOne(t *testing.T) {
 }
 
 func TestAllocLeavesMappingsOver(t *testing.T) {
+	testexec.NeedLong(t)
 	t.Parallel()
 	text, err := os.ReadFile("/proc/sys/vm/max_map_count")
 	must(t, err)

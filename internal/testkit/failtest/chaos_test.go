@@ -36,7 +36,7 @@ type chaos struct {
 // how often, and HUDDLE_TEST_SEED varies the rest.
 func TestChaos(t *testing.T) {
 	p := newProgram(t, survive)
-	faults, seed := setting(t, "HUDDLE_TEST_FAULTS", scaled(50, 10)), setting(t, "HUDDLE_TEST_SEED", 1)
+	faults, seed := setting(t, "HUDDLE_TEST_FAULTS", repeats(50, 10)), setting(t, "HUDDLE_TEST_SEED", 1)
 	c := &chaos{program: p, random: rand.New(rand.NewPCG(uint64(seed), 0)), watch: newMemoryWatch(t), dir: t.TempDir()}
 	for c.faults < faults && !t.Failed() {
 		c.runJob(faults)

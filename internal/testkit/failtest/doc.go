@@ -12,7 +12,7 @@
 //
 // # Long runs
 //
-// Run these here, with "go test -count=1 -v -timeout 1h":
+// HUDDLE_TEST_LONG=1 gives the lengths that CI runs. For more, run these here with "go test -count=1 -v -timeout 1h":
 //
 //	HUDDLE_TEST_FAULTS=2000     -run TestChaos        random kills and stops; HUDDLE_TEST_SEED varies them
 //	HUDDLE_TEST_CALLS=10000000  -run TestSoak         growth of memory, mappings, descriptors and goroutines

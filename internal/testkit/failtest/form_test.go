@@ -154,7 +154,7 @@ func TestFormingKeepsNoMemory(t *testing.T) {
 	world := joinedAs(t, collective.Config{Name: name, Size: 3})
 	before, err := sharedBytes(name)
 	must(t, err)
-	for range scaled(300, 10) {
+	for range repeats(300, 10) {
 		must(t, together(3, func(rank int) error { return formAndUse(ctx, world[rank], "", 0, 1, 2) }))
 	}
 	must(t, want(formFails(expired(ctx), world[1], "", 0, 1, 2), context.DeadlineExceeded, []int{0, 2}))

@@ -32,6 +32,7 @@ func TestMain(m *testing.M) {
 		os.Setenv("HUDDLE_CHUNK", "4096")
 		os.Setenv("HUDDLE_INLINE", "4096")
 	}
+	testexec.OverlapSleeps()
 	os.Exit(runWithPoints(m))
 }
 
@@ -44,6 +45,14 @@ func scaled(full, brief int) int {
 		return brief
 	}
 	return full
+}
+
+// repeats is scaled for a test that only does more of the same, which is left to the long run.
+func repeats(long, brief int) int {
+	if testexec.Long() {
+		return scaled(long, brief)
+	}
+	return brief
 }
 
 // setting returns the number in an environment variable, or else usual.

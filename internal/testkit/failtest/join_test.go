@@ -97,7 +97,7 @@ func TestKillingEverythingLeavesNothing(t *testing.T) {
 		return err
 	}))
 	name, dir, watch := newName(), t.TempDir(), newMemoryWatch(t)
-	for i := range scaled(20, 2) {
+	for i := range repeats(20, 2) {
 		ranks := p.start(3, confine(dir), env("HUDDLE_NAME="+name, "HUDDLE_DIR="+[]string{"", dir}[i%2]))
 		p.awaitCues(len(ranks))
 		must(t, watch.add(ranks[0].Process.Pid, name))

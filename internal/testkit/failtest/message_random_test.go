@@ -18,7 +18,7 @@ import (
 // then each stream's receives must get, in order, just the messages whose sends succeeded.
 func TestMessagesWithRandomDeadlines(t *testing.T) {
 	t.Parallel()
-	for seed := range uint64(setting(t, "HUDDLE_TEST_FAULTS", scaled(40, 6))) {
+	for seed := range uint64(setting(t, "HUDDLE_TEST_FAULTS", repeats(40, 6))) {
 		comms := []maker{local, joined}[seed%2](t, 2)
 		const streams = 3
 		ctx, sent, got := bounded(t), make([][]int32, streams), make([][]int32, streams)

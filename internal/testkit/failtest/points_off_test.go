@@ -28,7 +28,7 @@ func runWithPoints(*testing.M) int {
 	defer os.RemoveAll(dir)
 	binary := filepath.Join(dir, "failtest.test")
 	for _, cmd := range []*exec.Cmd{
-		exec.Command("go", "test", "-c", "-vet=off", "-tags=failpoints", fmt.Sprint("-race=", race.Enabled), "-o", binary),
+		exec.Command("go", "test", "-c", "-vet=off", "-ldflags=-w", "-tags=failpoints", fmt.Sprint("-race=", race.Enabled), "-o", binary),
 		exec.Command(binary, os.Args[1:]...),
 	} {
 		cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr

@@ -55,7 +55,7 @@ func measure(job string) (u usage, err error) {
 // TestSoak makes HUDDLE_TEST_CALLS mixed calls on each rank.
 func TestSoak(t *testing.T) {
 	t.Parallel()
-	calls := setting(t, "HUDDLE_TEST_CALLS", scaled(30_000, 3_000))
+	calls := setting(t, "HUDDLE_TEST_CALLS", repeats(30_000, 3_000))
 	limit := ranktest.Limit + time.Duration(calls)*time.Millisecond
 	run := func(t *testing.T, processes int, main mainFunc) {
 		ranks := ranktest.StartFor(t, limit, processes, nil, main)

@@ -1,12 +1,15 @@
 // Package testexec lets a test start its own binary again, natively or under
-// the emulator that is running it.
+// the emulator that is running it. It also has the settings of a test run.
 package testexec
 
 import (
 	"context"
+	"flag"
 	"os"
 	"os/exec"
 	"regexp"
+	"runtime"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -21,6 +24,23 @@ func Emulator() string {
 		return ""
 	}
 	return os.Getenv("HUDDLE_TEST_EXEC")
+}
+
+// Long reports whether HUDDLE_TEST_LONG asks for the tests that take seconds each, as it does in CI.
+func Long() bool { return os.Getenv("HUDDLE_TEST_LONG") == "1" }
+
+// NeedLong skips a test unless [Long] is true.
+func NeedLong(t *testing.T) {
+	t.Helper()
+	if !Long() {
+		t.Skip("this test is long; set HUDDLE_TEST_LONG=1 to run it")
+	}
+}
+
+// OverlapSleeps lets more parallel tests run at once than a small machine has CPUs, unless
+// -parallel says otherwise. Call it from TestMain where the tests mostly wait.
+func OverlapSleeps() {
+	_ = flag.Set("test.parallel", strconv.Itoa(max(runtime.GOMAXPROCS(0), 6))) // The flag exists, and takes a number.
 }
 
 func init() { self.Emulator = Emulator() }
