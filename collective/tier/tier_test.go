@@ -79,6 +79,7 @@ func TestConforms(t *testing.T) {
 	setRailBytes(t, 40_008) // several chunks, the last one short
 	for _, layout := range []string{"a", "aa", "ab", "aabb", "abaa", "bacabcb"} {
 		t.Run(layout, func(t *testing.T) {
+			t.Parallel()
 			onHosts(t, layout, nil, func(ctx context.Context, b *backend, _ func() error) error {
 				return backendtest.TestBackend(ctx, b)
 			})

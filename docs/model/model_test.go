@@ -37,7 +37,7 @@ func TestModels(t *testing.T) {
 	for _, m := range []model{shrink3, steps3, steps2, bell2, bell3, directProcesses2, directProcesses3, directGoroutines, trays, shrink2, shrinkChild2, shrinkChild3, form2, form3} {
 		t.Run(m.file+" "+m.macros, func(t *testing.T) {
 			t.Parallel()
-			report := m.search(t, read(t, m.file))
+			report := m.search(t, read(t, m.file), strings.HasPrefix(m.macros, "N=3"))
 			if !strings.Contains(report, "errors: 0\n") || cutShort.MatchString(report) {
 				t.Fatalf("not verified:\n%s", report)
 			}
@@ -136,7 +136,7 @@ func TestMutations(t *testing.T) {
 	for _, c := range mutations {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
-			report := c.model.search(t, strings.Replace(read(t, c.model.file), c.old, c.new, 1))
+			report := c.model.search(t, strings.Replace(read(t, c.model.file), c.old, c.new, 1), false)
 			found := firstError.FindString(report)
 			if !regexp.MustCompile(c.finds).MatchString(found) {
 				t.Fatalf("spin did not find %q:\n%s", c.finds, report)
@@ -181,8 +181,8 @@ func read(t *testing.T, file string) string {
 }
 
 // search visits every state of source, up to the first failed assertion or
-// deadlock, and returns the verifier's report.
-func (m model) search(t *testing.T, source string) string {
+// deadlock, and returns the verifier's report. Optimising the verifier pays only in a long search.
+func (m model) search(t *testing.T, source string, optimise bool) string {
 	t.Helper()
 	dir := t.TempDir()
 	for file, text := range map[string]string{m.file: source, "ranks.pml": read(t, "ranks.pml")} {
@@ -192,10 +192,14 @@ func (m model) search(t *testing.T, source string) string {
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 	defer cancel()
+	compile := "gcc -w -DSAFETY -DNOFAIR -DMEMLIM=1024 -o pan pan.c"
+	if optimise {
+		compile += " -O1"
+	}
 	var output []byte
 	for _, line := range []string{
 		"spin -D" + strings.ReplaceAll(m.macros, " ", " -D") + " -a " + m.file,
-		"gcc -w -DSAFETY -DNOFAIR -DMEMLIM=1024 -o pan pan.c",
+		compile,
 		"./pan -n -w22",
 	} {
 		argv := strings.Fields(line)
