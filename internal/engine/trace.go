@@ -44,6 +44,9 @@ func (e *run) beginSpan(ctx context.Context, call *op.Call) {
 	if e.g.Job.Recorder != nil {
 		f, s := &e.flow, e.g.Job.Recorder.Add(call.Label.Text)
 		s.Group, s.Number, s.Call, s.Bytes = e.g.ID(), e.g.Me.Trace.Begun, f.Call, int64(max(f.Dst.Len(), f.Src.Len()))
+		if root := int(s.Call.Root); s.Call.Kind.Rooted() && root < e.g.Size {
+			s.Call.Root = uint16(e.g.Origins[root])
+		}
 		s.Publish()
 		e.span.open, e.span.entry = true, s
 	}

@@ -24,6 +24,7 @@ def call_in_three_groups(rank):
     dist.all_reduce(torch.ones(101))
     for _ in range(2):
         dist.all_reduce(torch.ones(102 + rank % 2), group=halves[rank % 2])
+    dist.broadcast(torch.ones(106), 2 + rank % 2, group=halves[rank % 2])
     if rank == 3:
         dist.send(torch.ones(104), 1, group=halves[1])
     if rank == 1:
@@ -48,6 +49,8 @@ def test_a_trace_has_every_call_of_every_group_under_global_ranks(tmp_path, monk
     assert ours == expected
     texts = {call["op"]: call["text"] for _, call in calls if call["bytes"] == 4 * 104}
     assert texts["send"].startswith("send to rank 1") and texts["recv"].startswith("recv from rank 3")
+    roots = {rank: call["text"].split("root ")[1] for rank, call in calls if call["bytes"] == 4 * 106}
+    assert roots == {0: "2", 1: "3", 2: "2", 3: "3"}
     groups = [{call["group"] for _, call in calls if call["bytes"] == 4 * count} for count in (101, 102, 103)]
     assert [len(ids) for ids in groups] == [1, 1, 1] and len(set.union(*groups)) == 3
 

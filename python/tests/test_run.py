@@ -32,10 +32,16 @@ def test_jobs_meet_apart_at_once_after_a_restart_and_in_a_second_world():
     assert [finish(job)[0] for job in jobs.values()] == list(jobs)
 
 
-def test_torchrun_inside_huddle_run_keeps_its_own_store(tmp_path):
+def test_torchrun_inside_huddle_run_keeps_its_own_store_and_job(tmp_path):
     (script := tmp_path / "script.py").write_text(SUMS_TWICE)
-    out = run(*huddle_run(1), *torchrun(2)[1:], script, 10, "once")
+    trace = tmp_path / "trace.json"  # The ranks write it, although they exit with their group open.
+    command = *huddle_run(1, python="env"), f"HUDDLE_TRACE={trace}", *torchrun(2)
+    out = run(*command, script, 10, "once", HUDDLE_REPLACE_GLOO=1)
     assert out.count("21") == out.count("TCPStore") == 2
+    assert {event["pid"] for event in json.loads(trace.read_text())["traceEvents"] if event["name"] == "allreduce"} == {
+        0,
+        1,
+    }
 
 
 OUTLIVES_RANK_0 = """
