@@ -87,7 +87,7 @@ func describeMachine() {
 		level += " (HUDDLE_SIMD=" + asked + ")"
 	}
 	finding("kernels", "%s", level)
-	finding("copies", "%s", strings.Trim(fmt.Sprint(cpu.ReadMethods()), "[]"))
+	finding("copies", "%s", strings.Trim(fmt.Sprintf("%v", cpu.ReadMethods()), "[]"))
 
 	cpus, quota := host.ReadCPUs(), "no quota"
 	if cpus.Quota > 0 {

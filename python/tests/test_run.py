@@ -118,3 +118,18 @@ def test_gloo_is_replaced_on_request():
     replaced, installed, absent = (run(sys.executable, "-c", ASKS_FOR_GLOO, **env) for env in settings)
     assert replaced.split() == ["huddle"] * 6
     assert installed == absent
+
+
+STARTS_A_HELPER_EARLY = """
+import ctypes, importlib.util, os, subprocess, sys
+library = ctypes.CDLL(os.path.dirname(importlib.util.find_spec("huddle").origin) + "/libhuddle.so")
+library.huddle_size(None)  # It has finished loading.
+assert ctypes.CDLL(None).getenv(b"HUDDLE_JOINED") == 0
+sys.exit(subprocess.call([sys.argv[1], "doctor"], env=os.environ | {"HUDDLE_SELF_TEST": "1"}))  # That joins as a rank.
+"""
+
+
+def test_a_program_that_has_loaded_the_library_keeps_its_place_from_its_child():
+    place = {"HUDDLE_NAME": "job", "HUDDLE_RANK": 1, "HUDDLE_SIZE": 2, "HUDDLE_TIMEOUT": 5}
+    _, error = finish(start(sys.executable, "-c", STARTS_A_HELPER_EARLY, HUDDLE, **place), status=1)
+    assert "rank 1's place under huddle belongs to the program that started this one" in error
