@@ -31,7 +31,7 @@ func build(t testing.TB) toolchain {
 	}
 	dir := t.TempDir()
 	w := toolchain{dir, filepath.Join(dir, "libhuddle.so")}
-	run(t, "go", "build", "-buildmode=c-shared", "-buildvcs=false", "-o", w.library, ".")
+	run(t, "go", "build", "-buildmode=c-shared", "-buildvcs=false", "-ldflags=-w", "-o", w.library, ".")
 	return w
 }
 
@@ -61,7 +61,7 @@ func run(t testing.TB, args ...string) string {
 func TestFromC(t *testing.T) {
 	w, ctx := build(t), t.Context()
 	library, huddle := w.library, filepath.Join(w.dir, "huddle")
-	run(t, "go", "build", "-buildvcs=false", "-o", huddle, "../huddle")
+	run(t, "go", "build", "-buildvcs=false", "-ldflags=-w", "-o", huddle, "../huddle")
 	compile := func(source string) string { return w.compile(t, source, "-pedantic", library) }
 
 	for how, flag := range map[string]string{"linked": library, "dlopen": `-DLIBRARY="` + library + `"`} {
@@ -71,6 +71,7 @@ func TestFromC(t *testing.T) {
 			"floats", "flushing", "files", "identity", "limits", "pinned", "openmp", "threads", "loading",
 		} {
 			t.Run("guest/"+how+"/"+name, func(t *testing.T) {
+				t.Parallel()
 				if out := run(t, guest, name); !strings.Contains(out, "passed") {
 					t.Errorf("it did not pass:\n%s", out)
 				}
@@ -110,6 +111,7 @@ func TestFromC(t *testing.T) {
 		"groups": 3, "group_death": 2, "timeouts": 3, "interrupts": 3,
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			out := run(t, huddle, "run", "-n", "3", "-min", fmt.Sprint(survivors), "-time-limit", "1m", checks, name)
 			if strings.Count(out, "passed") != survivors {
 				t.Errorf("not all ranks passed:\n%s", out)
