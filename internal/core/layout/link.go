@@ -59,7 +59,7 @@ type Envelope struct {
 	// Tray says where the data is, if not in the record, which then holds its length.
 	Tray   uint8
 	Recipe uint8 // its number in the list that both ends have
-	Timed  uint8 // 1 if the sender wants to know what the message took
+	Timed  uint8 // what the receiver is to time, or 0
 	Tag    int32
 	Elem   Elem
 	Count  int64  // of elements in the whole message
@@ -70,6 +70,12 @@ type Envelope struct {
 const (
 	SendersTray   = 1 + iota // that of the link which the record is in
 	ReceiversTray            // that of the link in the other direction
+)
+
+// What an Envelope can ask to have timed.
+const (
+	TimeCopies  = 1 + iota // until the message is in the receive's buffer
+	TimeReading            // that, and reading the buffer
 )
 
 // An EnvelopeKind says what a record in a link's ring is.

@@ -1,6 +1,7 @@
 package mail
 
 import (
+	"bytes"
 	"math/bits"
 	"slices"
 	"time"
@@ -40,6 +41,9 @@ type class struct {
 type contest struct {
 	numbers []uint8
 	tune.Chooser
+	// What a ring's reader does to a line shows only when the writer comes round to it again. So
+	// of messages that go one way, the Chooser hears of one in each period of so many bytes.
+	period, passed int
 }
 
 // A timing is that of one message. A link has one at a time.
@@ -81,23 +85,45 @@ func (b *Box) choose(l *outLink, r *Request, way tune.Way, e *layout.Envelope) {
 	c := class{int32(l.peer), int16(size), way, r.mutual || led != 0 && (way == tune.OnePiece || in.wanted > 0)}
 	k := b.contests[c]
 	if k == nil {
-		bytes := 1 << (size - 1)
-		numbers := b.g.Plan.MailCandidates(way, bytes, c.mutual)
-		k = &contest{numbers, tune.NewChooser(len(numbers), bytes)}
+		k = &contest{numbers: b.g.Plan.MailCandidates(way, 1<<(size-1), c.mutual)}
+		if !c.mutual {
+			k.period = b.plan.Rings[1] / 2
+		}
+		k.Chooser = tune.NewChooser(len(k.numbers), max(1<<(size-1), k.period))
 		b.contests[c] = k
 	}
+	k.passed += len(r.Data)
 	next, timed := k.Next()
 	e.Recipe, b.favorite = k.numbers[next], k.numbers[k.Champion()]
 	switch {
 	case c.mutual && l.peer < b.g.Rank && slices.Contains(k.numbers, led):
 		e.Recipe, b.favorite = led, led
-	case !timed:
+	case k.passed < k.period || timed && l.owed != nil:
+	case timed:
+		e.Timed, l.timing = layout.TimeCopies, timing{owed: k, bytes: len(r.Data), began: stopwatch.Now()}
+		if way == tune.Lendable {
+			e.Timed = layout.TimeReading
+		}
+		fallthrough
+	default:
 		k.Advance()
-	case l.owed == nil:
-		k.Advance()
-		e.Timed, l.timing = 1, timing{owed: k, bytes: len(r.Data), began: stopwatch.Now()}
+		k.passed = 0
 	}
 	if way == tune.Lendable && b.recipe(e).Direct {
 		e.Kind = layout.Written
 	}
+}
+
+// reportTime ends the receiver's part of a timing, when dst has the whole message. A loan leaves
+// dst in the sender's cache, so where one is a choice the cost includes reading dst, as judged
+// from a sample.
+func (l *inLink) reportTime(e *layout.Envelope, dst []byte) {
+	const fraction = 64
+	end := stopwatch.Now()
+	if e.Timed == layout.TimeReading {
+		_ = bytes.Count(dst[len(dst)/2:][:len(dst)/fraction], []byte{0})
+		end += (stopwatch.Now() - end) * fraction
+	}
+	l.shared.Took.Store(int64(max(end-l.began, 1)))
+	l.began = 0
 }

@@ -106,8 +106,7 @@ func (b *Box) take(l *inLink, e *layout.Envelope, dst []byte, off int, data []by
 	}
 	l.led[bits.Len(uint(len(dst)))] = e.Recipe
 	if e.Timed != 0 {
-		l.shared.Took.Store(int64(max(stopwatch.Now()-l.began, 1)))
-		l.began = 0
+		l.reportTime(e, dst)
 	}
 }
 
