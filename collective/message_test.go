@@ -132,7 +132,7 @@ func TestOtherTagsDoNotBlock(t *testing.T) {
 // The receiver waits for the last of 32 MiB of short messages, so it has to look at
 // all the others. It may hold 1 MiB of them; the rest must wait at the sender.
 func TestUnmatchedMessagesUseBoundedMemory(t *testing.T) {
-	const count, length, limit = 1024, 8192, 1 << 20
+	const count, length, limit, tray = 1024, 8192, 1 << 20, 256 << 10
 	conversation(t, func(ctx context.Context, c *collective.Comm) error {
 		src, works := letter(5, length), make([]*collective.Work, count)
 		err := c.Barrier(ctx)
@@ -151,8 +151,8 @@ func TestUnmatchedMessagesUseBoundedMemory(t *testing.T) {
 	}, func(ctx context.Context, c *collective.Comm) error {
 		before := liveHeap()
 		err := errors.Join(c.Barrier(ctx), receiveLetter(ctx, c, 0, 1, 6, 1))
-		// Between goroutines the heap also holds the ring and the pending sends.
-		if grown := liveHeap() - before; grown > 4*limit {
+		// Between goroutines the heap also holds the ring, the tray and the pending sends.
+		if grown := liveHeap() - before; grown > 4*limit+tray {
 			err = errors.Join(err, fmt.Errorf("the heap has grown by %d bytes", grown))
 		}
 		err = errors.Join(err, c.Barrier(ctx))
