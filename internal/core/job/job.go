@@ -102,7 +102,7 @@ func (j *Job) NewGroup(origins []int) (layout.Handle, error) {
 
 // Localize gives a range that no rank has used yet new pages, on the caller's NUMA node.
 func (j *Job) Localize(off int64, n int) error {
-	if j.InProcess() || !host.NUMA() {
+	if !host.NUMA() || j.InProcess() { // NUMA goes first, so that no later call allocates to read the nodes.
 		return nil
 	}
 	return j.file.mem.Renew(shm.Range{Off: off, Len: int64(n)})

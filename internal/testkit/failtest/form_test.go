@@ -112,8 +112,11 @@ func TestOnlyALaterShrinkBreaksAFormedGroup(t *testing.T) {
 	onBoth(t, 2, func(t *testing.T, ctx context.Context, world []*collective.Comm) {
 		must(t, together(2, func(rank int) error {
 			before, err := form(ctx, world[rank], "", 0, 1)
+			if err != nil {
+				return err
+			}
 			defer before.Close()
-			if err = errors.Join(err, shrinksTo(ctx, world[rank], 0, 1)); err != nil {
+			if err := shrinksTo(ctx, world[rank], 0, 1); err != nil {
 				return err
 			}
 			return errors.Join(want(before.Barrier(ctx), collective.ErrAborted, nil, "shrunk"), formAndUse(ctx, world[rank], "", 0, 1))
