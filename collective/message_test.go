@@ -132,14 +132,13 @@ func TestOtherTagsDoNotBlock(t *testing.T) {
 // The receiver waits for the last of 32 MiB of short messages, so it has to look at
 // all the others. It may hold 1 MiB of them; the rest must wait at the sender.
 func TestUnmatchedMessagesUseBoundedMemory(t *testing.T) {
-	const count, length, limit, tray = 1024, 8192, 1 << 20, 256 << 10
+	const count, length, limit = 1024, 8192, 1 << 20
 	conversation(t, func(ctx context.Context, c *collective.Comm) error {
 		src, works := letter(5, length), make([]*collective.Work, count)
-		err := c.Barrier(ctx)
 		for i := range works {
 			works[i] = collective.StartSend(ctx, c, src, 1, 0)
 		}
-		err = errors.Join(err, collective.Send(ctx, c, letter(6, 1), 1, 1))
+		err := errors.Join(c.Barrier(ctx), collective.Send(ctx, c, letter(6, 1), 1, 1))
 		select {
 		case <-works[limit/(4*length)].Done():
 			err = errors.Join(err, errors.New("a send past the limit has not waited"))
@@ -149,10 +148,11 @@ func TestUnmatchedMessagesUseBoundedMemory(t *testing.T) {
 		// The credit has come back, so this does not wait for its receive.
 		return errors.Join(err, collective.Send(ctx, c, src, 1, 2), c.Barrier(ctx))
 	}, func(ctx context.Context, c *collective.Comm) error {
+		err := c.Barrier(ctx)
 		before := liveHeap()
-		err := errors.Join(c.Barrier(ctx), receiveLetter(ctx, c, 0, 1, 6, 1))
-		// Between goroutines the heap also holds the ring, the tray and the pending sends.
-		if grown := liveHeap() - before; grown > 4*limit+tray {
+		err = errors.Join(err, receiveLetter(ctx, c, 0, 1, 6, 1))
+		// Between goroutines the heap also holds what the pending sends allocate as they begin to wait.
+		if grown := liveHeap() - before; grown > 3*limit {
 			err = errors.Join(err, fmt.Errorf("the heap has grown by %d bytes", grown))
 		}
 		err = errors.Join(err, c.Barrier(ctx))
