@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -29,7 +30,7 @@ def finish(process, status=0):
     finally:
         process.terminate()
     assert process.returncode == status, out + err
-    return out, err
+    return re.sub(r"(?m)^\[Gloo\] .*\n", "", out), err  # PyTorch 2.10 announces each group there.
 
 
 def run(*args, **more):
