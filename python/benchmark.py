@@ -20,6 +20,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.nn import functional
 
+import benchmark_share
 import harness
 
 Step = Callable[[], object]
@@ -139,6 +140,7 @@ def main() -> None:
         "small": list(small_calls()),
         "decode": [("tensor-parallel decode step", decode)],
         "ddp": [("DDP step", ddp)],
+        "share": [],  # It has ranks and a table of its own.
         "hosts": [("all_reduce, 16 MiB, 2 hosts of 2 ranks", all_reduce(16 << 20))],
     }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
@@ -160,11 +162,15 @@ def main() -> None:
         return rank_main
 
     names = args.cases or [name for name in cases if name != "hosts" or os.geteuid() == 0]
-    print("| Case | Gloo, µs | huddle, µs | Ratio |\n|---|--:|--:|--:|", flush=True)
+    if names != ["share"]:
+        print("| Case | Gloo, µs | huddle, µs | Ratio |\n|---|--:|--:|--:|", flush=True)
     harness.run(ranks_main([name for name in names if name != "hosts"]), seconds=3600)
     if "hosts" in names:
         with harness.two_hosts() as (a, b):
             harness.run(ranks_main(["hosts"]), 4, hosts=[a, a, b, b], seconds=3600)
+    if "share" in names:
+        print(flush=True)
+        benchmark_share.main()
 
 
 if __name__ == "__main__":
