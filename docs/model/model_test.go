@@ -18,6 +18,8 @@ type model struct{ file, macros string }
 var (
 	steps2           = model{"steps.pml", "N=2 CALLS=3"}
 	steps3           = model{"steps.pml", "N=3 CALLS=2"}
+	choice2          = model{"choice.pml", "N=2 CALLS=5"}
+	choice3          = model{"choice.pml", "N=3 CALLS=3"}
 	bell2            = model{"bell.pml", "N=2 STEPS=4"}
 	bell3            = model{"bell.pml", "N=3 STEPS=2"}
 	directProcesses2 = model{"direct.pml", "N=2 FAULTS=2"}
@@ -34,7 +36,7 @@ var (
 
 func TestModels(t *testing.T) {
 	needSpin(t)
-	for _, m := range []model{shrink3, steps3, steps2, bell2, bell3, directProcesses2, directProcesses3, directGoroutines, trays, shrink2, shrinkChild2, shrinkChild3, form2, form3} {
+	for _, m := range []model{shrink3, steps3, steps2, choice2, choice3, bell2, bell3, directProcesses2, directProcesses3, directGoroutines, trays, shrink2, shrinkChild2, shrinkChild3, form2, form3} {
 		t.Run(m.file+" "+m.macros, func(t *testing.T) {
 			t.Parallel()
 			report := m.search(t, read(t, m.file), strings.HasPrefix(m.macros, "N=3"))
@@ -88,10 +90,15 @@ var mutations = []mutation{
 	{"no turn for the last replies", steps2, "WHEN(t < POSTS, post());", "WHEN(t < PADDED, post());", deadlock},
 	{"no restaging after mixed offers", steps2, "WHEN(GIVES(me), STAGE(0));", "", badLane},
 	{"no step after restaging", steps2, "postAndAwait(Turning)", "phase = Turning", badLane},
-	{"a chunk staged over the replies", steps2, "(REPLIES || planned[call] == 2 ->", "(planned[call] == 2 ->", badLane},
+	{"a chunk staged over the replies", steps2, "(REPLIES -> (side", "(false -> (side", badLane},
+	{"a write-back of the whole lane", steps2, "WRITE_BACK(POSITION(t - LAG))", "WRITE_BACK(WHOLE)", badLane},
 	{"no closing step after references", steps2, "postAndAwait(Closing)", "phase = Idle", badBoard},
 	{"new pages after the first post", steps2, "localize(); open()", "open(); localize()", badLane + "|" + badBoard},
 	{"new pages for the peer's lane", steps2, "2 * (me * N + r), WHOLE, 0", "2 * (r * N + me), WHOLE, 0", badLane},
+
+	{"a contest advances on mixed offers", choice2, "skip /* nothing is learnt */", "TELL(mine, 1)", `assertion.*recipe`},
+	{"a rank goes by its own time", choice2, "TELL(owed, slow)", "TELL(owed, times % 2)", `assertion.*recipe`},
+	{"times only in some offers", choice2, "times; /* in every offer */", "(mine == NOTHING -> 0 : times);", `assertion.*times`},
 
 	{"no look after arming", bell2, ":: ARRIVED || broken || closed -> w = 0", ":: false", deadlock},
 	{"a ring restores the word", bell3, "word = w + 1", "word = w - 1", deadlock},

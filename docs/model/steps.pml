@@ -63,7 +63,7 @@ byte chunks[CALLS], finished[CALLS]
 #define LAG         (chunks[call] < planned[call] -> chunks[call] : planned[call])
 #define PADDED      ((chunks[call] + LAG - 1) / LAG * LAG)
 #define POSTS       (PADDED + REPLIES)
-#define POSITION(t) (REPLIES || planned[call] == 2 -> (t) % 2 : WHOLE)
+#define POSITION(u) (REPLIES -> (side + t + (u)) % 2 : (planned[call] == 2 -> (u) % 2 : WHOLE)) /* of chunk u, in turn t */
 #define GIVES(r)    ((givers >> (r) & 1) != 0)
 
 #define TAG(n)    (16 * call + (n))
@@ -89,6 +89,9 @@ byte chunks[CALLS], finished[CALLS]
 	:: (forAll) && N > 2 -> assert(HAS(boards, BOARD(r, 1 - side), position, tag)) \
 	:: else -> assert(HAS(lanes, LANE(r), position, tag) && HAS(author, LANE(r), position, r)) \
 	fi
+
+/* A reader that stages nothing may store what it has read. It spoils it here, which is no safer. */
+#define WRITE_BACK(position) SET(lanes, LANE(r), position, 0)
 
 #define STAGE(t) PEERS(PUT(POSITION(t), kind[call] == Spread, DATA(t)))
 
@@ -150,6 +153,7 @@ inline turn() {
 	:: t < LAG || t - LAG >= chunks[call]
 	:: else ->
 		PEERS(WHEN(GIVES(r), GET(POSITION(t - LAG), kind[call] == Spread, DATA(t - LAG))));
+		WHEN(!GIVES(me) && (kind[call] == Deal || N == 2), PEERS(WRITE_BACK(POSITION(t - LAG))));
 		WHEN(REPLIES, PEERS(PUT(POSITION(t - 1), kind[call] == AllReduce, RESULT(t - 1))))
 	fi;
 	WHEN(REPLIES && t > 1, PEERS(GET(POSITION(t - 2), kind[call] == AllReduce, RESULT(t - 2))));

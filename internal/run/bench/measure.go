@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/huddle/huddle/collective"
+	"github.com/huddle/huddle/internal/core/tune"
 	"github.com/huddle/huddle/internal/engine"
 	"github.com/huddle/huddle/simd"
 )
@@ -109,11 +110,16 @@ func (s Spec) Row(ctx context.Context, c *collective.Comm, k Case, t *Trial) (r 
 	if _, err := t.Time(1, func() error { return c.Barrier(ctx) }); err != nil {
 		return r, err
 	}
-	if wrong[0] = max(wrong[0], t.Wrong()); !k.has(local) {
+	wrong[0] = max(wrong[0], t.Wrong())
+	recipe, chosen := (*engine.Comm)(c).Recipe()
+	if k.has(local) {
+		recipe, chosen = (*engine.Comm)(c).Mailbox().Recipe()
+		chosen = chosen && !k.has(reduces) && k.Bytes >= tune.MinMail
+	} else {
 		r.Path = c.Stats().Path
-		if recipe, ok := (*engine.Comm)(c).Recipe(); ok {
-			r.Recipe = recipe.String()
-		}
+	}
+	if chosen {
+		r.Recipe = recipe.String()
 	}
 	err = collective.AllReduce(ctx, c, wrong, collective.Sum)
 	r.Wrong = wrong[0]
