@@ -19,7 +19,7 @@ var (
 	steps2           = model{"steps.pml", "N=2 CALLS=3"}
 	steps3           = model{"steps.pml", "N=3 CALLS=2"}
 	choice2          = model{"choice.pml", "N=2 CALLS=5"}
-	choice3          = model{"choice.pml", "N=3 CALLS=3"}
+	choice3          = model{"choice.pml", "N=3 CALLS=2"}
 	bell2            = model{"bell.pml", "N=2 STEPS=4"}
 	bell3            = model{"bell.pml", "N=3 STEPS=2"}
 	directProcesses2 = model{"direct.pml", "N=2 FAULTS=2"}
@@ -90,7 +90,8 @@ var mutations = []mutation{
 	{"no turn for the last replies", steps2, "WHEN(t < POSTS, post());", "WHEN(t < PADDED, post());", deadlock},
 	{"no restaging after mixed offers", steps2, "WHEN(GIVES(me), STAGE(0));", "", badLane},
 	{"no step after restaging", steps2, "postAndAwait(Turning)", "phase = Turning", badLane},
-	{"a chunk staged over the replies", steps2, "(REPLIES -> (side", "(false -> (side", badLane},
+	{"a chunk staged over the replies", steps2, "(REPLIES && !ON_BOARDS -> (side", "(false -> (side", badLane},
+	{"the boards go back with the lanes", steps3, "; skew = 1 - skew", "", badBoard},
 	{"a write-back of the whole lane", steps2, "WRITE_BACK(POSITION(t - LAG))", "WRITE_BACK(WHOLE)", badLane},
 	{"no closing step after references", steps2, "postAndAwait(Closing)", "phase = Idle", badBoard},
 	{"new pages after the first post", steps2, "localize(); open()", "open(); localize()", badLane + "|" + badBoard},

@@ -56,14 +56,15 @@ byte chunks[CALLS], finished[CALLS]
 #define STAMP(r)   slots[awaited % SLOTS * N + (r)].stamp
 #define STAMPED(r) ((STAMP(r) + 256 - awaited) % 256 < 128)
 
-#define BOARD(r, s) (2 * ((s) % BOARDS * N + (r)))
+#define BOARD(r, s) (2 * (((s) + skew) % BOARDS * N + (r)))
 #define LANE(r)     (2 * (side -> (r) * N + me : me * N + (r))) /* the one that we hold */
 
 #define REPLIES     (kind[call] == AllReduce || kind[call] == Scan)
 #define LAG         (chunks[call] < planned[call] -> chunks[call] : planned[call])
 #define PADDED      ((chunks[call] + LAG - 1) / LAG * LAG)
 #define POSTS       (PADDED + REPLIES)
-#define POSITION(u) (REPLIES -> (side + t + (u)) % 2 : (planned[call] == 2 -> (u) % 2 : WHOLE)) /* of chunk u, in turn t */
+#define ON_BOARDS   (kind[call] == AllReduce && N > 2)
+#define POSITION(u) (REPLIES && !ON_BOARDS -> (side + t + (u)) % 2 : (planned[call] == 2 -> (u) % 2 : WHOLE)) /* of chunk u, in turn t */
 #define GIVES(r)    ((givers >> (r) & 1) != 0)
 
 #define TAG(n)    (16 * call + (n))
@@ -161,7 +162,7 @@ inline turn() {
 	WHEN(t < POSTS, post());
 	t++;
 	if
-	:: t == POSTS + LAG -> phase = Idle
+	:: t == POSTS + LAG -> phase = Idle; WHEN(ON_BOARDS, side = 1 - side; skew = 1 - skew)
 	:: else -> WHEN(t > LAG, awaited = (awaited + 1) % 256)
 	fi
 }
@@ -245,6 +246,7 @@ inline localize() {
 active [N] proctype rank() {
 	byte me = _pid, step = FIRST, awaited = FIRST, call, t, r, mine, all, givers;
 	bit side;
+	bit skew; /* between the sides of the lanes and of the boards */
 	mtype phase = Idle;
 	atomic { localize(); open() }
 	do

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"math"
 	"math/bits"
 	"slices"
 	"time"
@@ -135,10 +134,12 @@ func (c *choice) confirm(slots []layout.Slot) {
 	if c.owed == nil {
 		return
 	}
-	shortest, longest := time.Duration(math.MaxInt64), time.Duration(0)
+	shortest, longest := c.timing.Times()
 	for r := range slots {
-		before, after := slots[r].Offer.Times()
-		shortest, longest = min(shortest, before), max(longest, after)
+		if r != c.flow.Rank {
+			before, after := slots[r].Offer.Times()
+			shortest, longest = min(shortest, before), max(longest, after)
+		}
 	}
 	c.owed.Report(int64(shortest+longest) << 18 / int64(max(c.bytes, 1<<10)))
 	c.owed = nil

@@ -28,7 +28,7 @@ func TestALatePeerDoesNotMisleadTheChoice(t *testing.T) {
 		}
 		c.confirm(slots)
 		c.finish()
-		slots[0].Offer, slots[1].Offer = layout.OfferTimes(staging+late, rest), layout.OfferTimes(staging, rest/2)
+		c.timing, slots[1].Offer = layout.OfferTimes(staging+late, rest), layout.OfferTimes(staging, rest/2)
 	}
 	if got := c.champion(tune.Staged); got.Chunk != fast.Chunk {
 		t.Errorf("the champion is %v", got)

@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/huddle/huddle/internal/machine/buffer"
-	"github.com/huddle/huddle/internal/machine/cpu"
 	"github.com/huddle/huddle/internal/op"
 )
 
@@ -36,19 +35,6 @@ func (e *run) offerOnePiece() {
 			break // One copy serves all.
 		}
 	}
-}
-
-// prefetchOnePiece asks for the start of what the peers have probably staged, so that it arrives
-// while the calls are compared. More would hold up the loads that come first.
-func (e *run) prefetchOnePiece() {
-	f := &e.flow
-	e.staging.swap()
-	for r := f.First; r < f.End; r++ {
-		if inbox := e.staging.inboxes(f.Dealt)[r]; r != f.Rank {
-			cpu.Prefetch(inbox[:min(f.Widest, 4<<10/(f.Size-1))])
-		}
-	}
-	e.staging.swap()
 }
 
 func (e *run) runOnePiece(ctx context.Context, with op.Combiner) error {

@@ -6,6 +6,7 @@ import (
 	"github.com/huddle/huddle/internal/core/failpoint"
 	"github.com/huddle/huddle/internal/core/layout"
 	"github.com/huddle/huddle/internal/core/tune"
+	"github.com/huddle/huddle/internal/machine/cpu"
 	"github.com/huddle/huddle/internal/op"
 )
 
@@ -35,10 +36,28 @@ func (e *run) open(ctx context.Context, call *op.Call, invalid error) error {
 	if err := e.exchange(ctx, call, e.g.NextSlot(), offer); err != nil {
 		return err
 	}
-	if offer == layout.OfferOnePiece || offer == layout.OfferNothing && e.g.Plan.Way(e.flow.Kind, e.flow.Widest) == tune.OnePiece && !e.g.Job.InProcess() {
-		e.prefetchOnePiece()
+	if offer&(layout.OfferOnePiece|layout.OfferStaged) != 0 && !e.g.Job.InProcess() && e.flow.Size > 1 {
+		e.prefetchOffers(offer)
 	}
 	return e.settle(ctx, call, offer, invalid)
+}
+
+// prefetchOffers asks for the start of what the peers have probably staged, so that it arrives
+// while the calls are compared. More would hold up the loads that come first.
+func (e *run) prefetchOffers(own layout.Offer) {
+	f := &e.flow
+	dealt, at, n := f.Dealt, 0, min(f.Widest, 4<<10/(f.Size-1))
+	if own == layout.OfferStaged {
+		dealt, at, n = e.stream.dealt(), e.stream.position(0), min(n, e.stream.Chunk, 1<<10)
+	}
+	e.staging.swap()
+	for r := f.First; r < f.End; r++ {
+		if r != f.Rank {
+			inbox := e.staging.inboxes(dealt)[r][at:]
+			cpu.Prefetch(inbox[:min(n, len(inbox))])
+		}
+	}
+	e.staging.swap()
 }
 
 // offer picks a recipe, and makes this rank's data available as that says.

@@ -32,10 +32,10 @@ import (
 //	turn t+1   take chunk t of our own shard: reduce it, into dst and into staging
 //	turn t+2   collect chunk t of each peer's results
 //
-// A reply goes back in the position that its chunk came in, so then the lag is 1 and the
-// chunks alternate between two positions. Each side has its own, so that in the next call too
-// a rank stages over the replies that it has read. Whoever computes an element, and in whatever
-// chunk, it is the same expression.
+// The lag is then 1. A reply for several peers goes on the board. Any other goes back in the
+// position that its chunk came in, so the chunks alternate between two, one for each side. Either
+// way a rank stages over what it has last read, in the next call too. Whoever computes an
+// element, and in whatever chunk, it is the same expression.
 //
 // take, collect and stage only list their work in the batch. The recipe says how it is done.
 type stream struct {
@@ -98,8 +98,13 @@ func (s *stream) run(ctx context.Context, with op.Combiner) error {
 			}
 		}
 	}
+	if s.repliesOnBoards() { // The last turn had no use for the lanes, so each goes back to its last reader.
+		s.staging.swapLanes()
+	}
 	return nil
 }
+
+func (s *stream) repliesOnBoards() bool { return s.flow.Kind == layout.AllReduce && s.flow.Size > 2 }
 
 // countPosts returns how many turns end with a step. The Lag turns after them only take what is
 // left. It lowers the lag to the number of chunks, which moves none of them.
@@ -136,7 +141,7 @@ func (s *stream) chunk(t, n int) (off, length int) { return t * s.Chunk, min(s.C
 
 // position returns where chunk t lies in a lane or on a board.
 func (s *stream) position(t int) int {
-	if s.Replies {
+	if s.Replies && !s.repliesOnBoards() {
 		return (s.first + t) % 2 * s.Chunk
 	}
 	return t % s.Lag * s.Chunk

@@ -40,6 +40,9 @@ func newStaging(g *group.Group) staging {
 // swap changes sides. All members call it at the same point in their series of steps.
 func (s *staging) swap() { s.side ^= 1 }
 
+// swapLanes is swap for the lanes alone.
+func (s *staging) swapLanes() { s.side, s.boards[0], s.boards[1] = s.side^1, s.boards[1], s.boards[0] }
+
 // lane returns where to put data for one peer.
 func (s *staging) lane(peer int) []byte { return s.lanes[s.side][peer] }
 

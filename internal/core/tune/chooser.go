@@ -167,7 +167,11 @@ func (c *Chooser) rest(cost int64) {
 	calls := c.settle + c.count
 	// Changing recipes is never free, and no recipe is so bad that it should stop the search.
 	lost := min(max(cost-c.before, c.before/16), c.before)
-	c.begin(resting, c.settle+samples+int(lost*int64(calls*c.factor)/c.before))
+	rest := int(lost * int64(calls*c.factor) / c.before)
+	if c.factor > firstFactor { // To a short call, being timed is a loss too.
+		rest += 4 * c.watch
+	}
+	c.begin(resting, c.settle+samples+rest)
 	c.trials++
 	if c.trials >= c.recipes-1 {
 		c.factor, c.trials = min(max(2*c.factor, freshFactor), lastFactor), 0

@@ -72,7 +72,7 @@ func TestChooserFollowsTheMachine(t *testing.T) {
 	near, far := fixed(1000, 1300, 1150, 1400), fixed(4000, 4100, 2000, 3900)
 	forEverySeries(t, 4, func(t *testing.T, s *series) {
 		s.run(20_000, near)
-		for i, calls := range []int{1000, 300, 300, 300} {
+		for i, calls := range []int{2000, 300, 300, 300} {
 			costs, want := far, 2
 			if i%2 == 1 {
 				costs, want = near, 0

@@ -97,8 +97,13 @@ func (p *Plan) stagedRecipes(kind layout.Kind, bytes int) (list []Recipe) {
 	}
 	// With many ranks, a turn has as many streams as a CPU can follow without weaving.
 	add(p.Shape.Size > 2 || p.Crowd > 1, Recipe{Copy: p.copy})
-	add(oneWay(kind) && p.Crowd == 1 && bytes <= 2*int(chunk), Recipe{Copy: p.copy, Weave: true, WriteBack: true, Chunk: chunk / 2, Ahead: 1})
-	add(true, Recipe{Copy: p.copy, Weave: true, WriteBack: true, Chunk: chunk})
+	woven := Recipe{Copy: p.copy, Weave: true, WriteBack: true, Chunk: chunk}
+	if oneWay(kind) && p.Crowd == 1 && bytes <= 8*int(chunk) { // It has too few chunks to gain by running ahead.
+		if woven.Ahead = 1; bytes <= 2*int(chunk) {
+			woven.Chunk /= 2
+		}
+	}
+	add(true, woven)
 	add(p.uncached(bytes) && (!kind.Reduces() || replies(kind)), Recipe{Copy: cpu.Stream, Chunk: chunk})
 	add(true, Recipe{Copy: p.copy})
 	add(true, Recipe{Copy: cpu.Memmove})
