@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import dataclasses
 import functools
 import gc
 import weakref
@@ -91,6 +92,23 @@ def groups_schedules_and_clipping():
         return norms, gradients(model)
 
     compare(program)
+
+
+@case
+def clipping_by_the_largest_element():
+    def backward(model, seed):
+        loss_of(model, seed).backward()
+        assert whole(clip_grad_norm_(model.parameters(), 0.01, float("inf"), foreach=bool(seed))) > 0.01
+
+    compare(lambda model: train(model, steps=2, backward=backward))
+
+
+@case
+def backward_into_some_parameters():
+    def backward(model, seed):
+        loss_of(model, seed).backward(inputs=[*model.encoder.parameters(), model.scale])
+
+    compare(lambda model: train(model, steps=2, backward=backward))
 
 
 @case
@@ -330,6 +348,21 @@ def activation_checkpointing():
 
         compare(lambda model: train(model, steps=2), Checkpointed)
         compare(lambda model: train(model, steps=2, backward=from_outside))
+
+
+@case
+def checkpointing_behind_an_output_of_any_class():
+    for slots in False, True:
+        output = dataclasses.make_dataclass("Output", ["logits"], slots=slots)
+
+        class Boxed(nn.Linear):
+            def forward(self, x, output=output):
+                return output([checkpoint(lambda x: (x @ self.weight.T).tanh(), x, use_reentrant=False)])
+
+        def backward(model, seed):
+            model(batch(model, seed, tokens=False)).logits[0].square().mean().backward()
+
+        compare(lambda model: train(model, steps=2, backward=backward), lambda make=Boxed: make(7, 4))
 
 
 @case

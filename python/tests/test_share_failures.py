@@ -1,5 +1,6 @@
 """What huddle.share refuses, and what happens when ranks disagree or die."""
 
+import contextlib
 import copy
 import os
 import shutil
@@ -171,6 +172,44 @@ def parameters_may_not_leave_the_window():
 
 
 @case
+def a_write_to_part_of_a_parameter_is_made_or_refused():
+    """DTensor runs some of these on a gathered copy, and which ones depends on PyTorch's version."""
+    writes = [
+        lambda p: p[0].zero_(),
+        lambda p: p.data[2:4].fill_(1),
+        lambda p: p[:, 1].fill_(2),
+        lambda p: p.detach().chunk(2)[1].mul_(2),
+        lambda p: p.T[:, 3].zero_(),
+        lambda p: p.narrow(0, 1, 5)[1:].normal_(3, 0),
+        lambda p: p.triu_(),
+        lambda p: p.grad[0].zero_(),
+        lambda p: p.grad.data[1:].zero_(),
+    ]
+    model, plain = pair()
+    for each in model, plain:
+        loss_of(each, 0).backward()
+    ours, theirs = model.embed.weight, plain.embed.weight
+    assert_close(ours[0].full_tensor(), theirs[0])
+    with torch.no_grad():
+        with pytest.raises(RuntimeError, match="only a gathered copy"):
+            ours[0].zero_()
+        for write in writes:
+            with contextlib.suppress(RuntimeError):
+                write(ours)
+                write(theirs)
+            assert_close((ours.full_tensor(), ours.grad.full_tensor()), (theirs, theirs.grad))
+
+
+@case
+def parameters_may_not_be_added():
+    for owner, name, new in ("", "gate", nn.Linear(7, 1)), ("gate", "extra", nn.Parameter(torch.ones(1))):
+        model = huddle.share(Net())
+        setattr(model.get_submodule(owner), name, new)
+        with pytest.raises(RuntimeError, match=r"gate\.\w+ is new"):
+            predict(model)
+
+
+@case
 def what_would_silently_do_nothing():
     for device in "cpu", "meta":
         model = Net().to(device)
@@ -181,6 +220,8 @@ def what_would_silently_do_nothing():
     model = huddle.share(Net())
     with pytest.raises(TypeError, match="cannot be copied"):
         copy.deepcopy(model)
+    with pytest.raises(RuntimeError, match="call backward"):
+        torch.autograd.grad(loss_of(model, 0), model.scale, allow_unused=True)
     model.scale.register_hook(print)
     with pytest.raises(RuntimeError, match="would never run"):
         predict(model)

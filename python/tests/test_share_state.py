@@ -8,7 +8,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
-from sharing import Net, assert_close, compare, dawdle, in_list, pair, predict, run_cases, train, values
+from sharing import Net, assert_close, compare, dawdle, in_list, pair, predict, run_cases, train, values, whole
 from torch import nn, optim
 from torch.distributed.checkpoint.state_dict import (
     StateDictOptions,
@@ -63,6 +63,40 @@ def one_rank_loads_before_sharing():
         model.load_state_dict(seeded().state_dict(), assign=True)
         model.head.weight = model.embed.weight  # Assigning unties them.
     follows(huddle.share(model), seeded())
+
+
+@case
+def hooks_on_blank_parameters_run():
+    def halve(parameter):
+        parameter.grad /= 2
+
+    model, plain = seeded() if dist.get_rank() == 0 else blank(), seeded()
+    for each in model, plain:
+        each.embed.weight.register_hook(lambda gradient: gradient * 3)
+        each.gate.bias.register_post_accumulate_grad_hook(halve)
+    follows(huddle.share(model), plain)
+
+
+@case
+def another_ranks_rows_are_refused():
+    model, plain = pair(Counting)
+    torch.save(model.state_dict(), file := io.BytesIO())
+    dist.broadcast_object_list(saved := [file.getvalue()])
+    with pytest.raises(dist.DistBackendError, match="another's rows"):
+        model.load_state_dict(torch.load(io.BytesIO(saved[0])))
+    follows(model, plain)
+
+
+@case
+def any_change_can_be_made_to_a_full_tensor():
+    def program(model):
+        torch.manual_seed(2)
+        weight = whole(model.embed.weight.detach())
+        nn.init.orthogonal_(weight)[0] = 0
+        model.embed.load_state_dict({"weight": weight})
+        return predict(model)
+
+    compare(program)
 
 
 @case

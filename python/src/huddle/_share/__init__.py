@@ -5,7 +5,8 @@ Each of these modules imports only those below it:
     model      puts the parts together
     check      refuses what cannot be shared, on every rank
     updates    optimizers' steps and load_state_dict
-    fused      the fused optimizers that DTensor lacks
+    autograd   backward(inputs=...) and grad
+    dtensor    what DTensor lacks: two fused optimizers, and an error for a write to a gathered copy
     passes     forward and backward passes
     gradients  averages gradients, while the backward pass runs
     buffers    copies rank 0's buffers

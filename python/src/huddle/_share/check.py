@@ -11,8 +11,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from huddle._share.updates import is_shared
-from huddle._share.window import strides
+from huddle._share.window import strides, weight_of
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ def _layout(model: nn.Module) -> Iterator[str]:
 def _problems(model: nn.Module, rank: int) -> Iterator[str]:
     """Yields reasons not to share a model. Each check relies on those before it, so only the first reason counts."""
     for name, tensor in _tensors(model):
-        if is_shared(tensor):
+        if weight_of(tensor):
             yield f"{name} is shared already"
         if nn.parameter.is_lazy(tensor):
             yield f"{name} has no shape yet; call the model once first"

@@ -7,8 +7,10 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from huddle._groups import spans_hosts
+from huddle._share.autograd import adapt_autograd
 from huddle._share.buffers import Buffers
 from huddle._share.check import agree
+from huddle._share.dtensor import adapt_dtensor
 from huddle._share.meeting import Meeting
 from huddle._share.passes import Passes
 from huddle._share.updates import watch_updates
@@ -30,3 +32,5 @@ def convert(model: nn.Module, group: dist.ProcessGroup | None) -> None:
         weights: dict[Tensor, Weight] = dict(zip(parameters.values(), window.weights, strict=True))
         Passes(model, window, buffers, weights)
         watch_updates(model, window)
+    adapt_autograd()
+    adapt_dtensor()

@@ -9,18 +9,18 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import types
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
 
 from huddle._native import ops
 from huddle._share.buffers import Buffers
 from huddle._share.gradients import Gradients, fit_penalty
 from huddle._share.meeting import Purpose
-from huddle._share.window import Weight, Window
+from huddle._share.window import Weight, Window, weight_of
 
 Forward = Callable[..., object]
 
@@ -88,8 +88,8 @@ class Passes:
     def _after_forward(self, output: object) -> None:
         self._window.check_unwritten()
         if torch.is_grad_enabled():
-            for tensor in tree_leaves(output):
-                if isinstance(tensor, Tensor) and tensor.grad_fn is not None:
+            for tensor in _tensors_in(output):
+                if tensor.grad_fn is not None:
                     tensor.grad_fn.register_prehook(self._on_output_gradient)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
@@ -155,6 +155,9 @@ class Passes:
                     f"huddle.share: {weight.name} has been replaced or converted, and so is no longer shared."
                     " Do that before huddle.share, and afterwards change it in place, as with copy_"
                 )
+        for name, parameter in self._model.named_parameters():
+            if not weight_of(parameter) and parameter.requires_grad:
+                raise RuntimeError(f"huddle.share: {name} is new, and so is not shared; add it before huddle.share")
 
     def _show_wholes(self) -> None:
         for table, name, weight in self._slots:
@@ -178,6 +181,25 @@ class Passes:
 def _call(forward: Forward, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
     """Is a frame for torch.compile to start from. It skips those of PyTorch's own modules, such as Sequential."""
     return forward(*args, **kwargs)
+
+
+def _tensors_in(output: object) -> Iterator[Tensor]:
+    """Finds the tensors in what a forward returned, through containers and the attributes of objects."""
+    unvisited, seen = [output], {}
+    while unvisited:
+        value = unvisited.pop()
+        if id(value) in seen or isinstance(value, nn.Module | type | types.ModuleType):
+            continue
+        seen[id(value)] = value
+        if isinstance(value, Tensor):
+            yield value
+        elif isinstance(value, Mapping):
+            unvisited += value.values()
+        elif isinstance(value, list | tuple | set):
+            unvisited += value
+        else:
+            unvisited += getattr(value, "__dict__", {}).values()
+            unvisited += (getattr(value, slot, None) for slot in getattr(value, "__slots__", ()))
 
 
 def _on_gradient(weight: Weight, take: weakref.WeakMethod[Callable[[Weight, Tensor], None]]) -> None:

@@ -7,6 +7,8 @@ they start from the DTensor, its data or to_local(). So that is the one place to
 from __future__ import annotations
 
 import functools
+import math
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -17,6 +19,12 @@ from torch._ops import OpOverload
 
 if TYPE_CHECKING:
     from torch.distributed.checkpoint import ChunkStorageMetadata
+
+
+_NORMS = torch.ops.aten.linalg_vector_norm.default, torch.ops.aten._foreach_norm.Scalar
+
+# The memory of each rank's rows of gradients, which are plain tensors for speed.
+gradient_storages: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +68,8 @@ class Rows(Tensor):
                     tensor.origin.before_write()
         if _is_random_fill(op) and isinstance(target := args[0], Rows) and target._is_all_rows():
             return target._fill_randomly(op, args[1:], kwargs)
+        if op in _NORMS and len(args) == 2 and args[1] == math.inf:
+            args = [_zero_if_empty(args[0]), math.inf]
         result = op(*map(_unwrap, args), **{name: _unwrap(value) for name, value in kwargs.items()})
         if op.is_view and isinstance(base := args[0], Rows):
             return Rows(result, base.origin) if isinstance(result, Tensor) else [Rows(t, base.origin) for t in result]
@@ -105,6 +115,20 @@ class Rows(Tensor):
         array = self.plain.numpy(force=force)
         array.flags.writeable = False
         return array
+
+
+def holds_rows(value: object) -> bool:
+    """Reports whether a value is a rank's rows of a parameter or of its gradient, or a view of them."""
+    if type(value) is Tensor and torch._C._has_storage(value):
+        return value.untyped_storage() in gradient_storages
+    return isinstance(value, Rows)
+
+
+def _zero_if_empty(value: object) -> object:
+    """Gives a rank with no rows something to take an infinity norm of."""
+    if isinstance(value, list | tuple):
+        return [_zero_if_empty(item) for item in value]
+    return value.plain.new_zeros(1) if isinstance(value, Rows) and not value.numel() else value
 
 
 @functools.cache

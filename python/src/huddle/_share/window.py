@@ -17,6 +17,7 @@ import functools
 import itertools
 import os
 import threading
+import weakref
 from typing import NoReturn
 
 import torch
@@ -27,10 +28,17 @@ from torch.distributed.tensor import DTensor, Replicate, Shard
 
 from huddle._memory import shared_empty
 from huddle._share.meeting import Meeting, Purpose
-from huddle._share.rows import Origin, Rows
+from huddle._share.rows import Origin, Rows, gradient_storages
 
 _ALIGNMENT = 64  # bytes, as in PyTorch's own allocator
 _SAMPLES = 8  # words of each weight that are watched for writes that bypass its version counter
+
+# By the id of each form of a weight's parameter, all of which live as long as it does.
+_weights: weakref.WeakValueDictionary[int, Weight] = weakref.WeakValueDictionary()
+
+
+def weight_of(parameter: object) -> Weight | None:
+    return _weights.get(id(parameter))
 
 
 class Weight:
@@ -47,9 +55,8 @@ class Weight:
         self.bounds = [min(rank * -(-rows // meeting.size), rows) for rank in range(meeting.size + 1)]
         own = self.own_rows(place)
         own = _carve(place, int(own.storage_offset()) * own.itemsize, own, own.stride())
-        if (
-            not whole.dim() and meeting.rank
-        ):  # A scalar in the window is rank 0's to write. The others follow in copies.
+        # A scalar in the window is rank 0's to write. The others follow in copies.
+        if not whole.dim() and meeting.rank:
             own = own.clone()
         self.origin = Origin(own, self.bounds[meeting.rank], whole.shape, functools.partial(window.before_write, self))
         placement = Shard(0) if whole.dim() else Replicate()
@@ -59,6 +66,7 @@ class Weight:
         vars(self.sharded).update(vars(whole))
         self._storage = self.sharded.untyped_storage()
         self._room: Tensor | None = None
+        _weights[id(given)] = _weights[id(whole)] = _weights[id(self.sharded)] = self
 
     def own_rows(self, whole: Tensor) -> Tensor:
         """Returns a view of this rank's part of a tensor of the parameter's shape. Of a scalar, that is all."""
@@ -77,7 +85,9 @@ class Weight:
         # The two users that do not count are the tensor that is kept here, and its storage's Python object.
         if self._room is None or torch._C._storage_Use_Count(self._room.untyped_storage()._cdata) > 2:
             self._room = torch.empty_like(self.origin.rows)
-        return self._room.detach()
+            gradient_storages.add(self._room.untyped_storage())
+        room = self._room.detach()
+        return room if room.numel() else Rows(room, Origin(room, 0, room.shape, lambda: None))  # for their norms
 
     def is_in_window(self) -> bool:
         local = self.sharded._local_tensor
@@ -199,6 +209,8 @@ def _moved(parameter: nn.Parameter, place: Tensor) -> nn.Parameter:
     if parameter.is_meta:
         moved = nn.Parameter(place, parameter.requires_grad)
         vars(moved).update(vars(parameter))
+        moved._backward_hooks = parameter._backward_hooks
+        moved._post_accumulate_grad_hooks = parameter._post_accumulate_grad_hooks
         return moved
     parameter.data, parameter.grad = place, None
     return parameter
