@@ -201,6 +201,15 @@ def a_write_to_part_of_a_parameter_is_made_or_refused():
 
 
 @case
+def a_gradient_that_is_not_yet_averaged_cannot_be_clamped():
+    model, _ = pair()
+    with model.no_sync():
+        loss_of(model, 0).backward()
+    with pytest.raises(RuntimeError):
+        nn.utils.clip_grad_value_(model.embed.weight, 0.001, foreach=False)
+
+
+@case
 def parameters_may_not_be_added():
     for owner, name, new in ("", "gate", nn.Linear(7, 1)), ("gate", "extra", nn.Parameter(torch.ones(1))):
         model = huddle.share(Net())

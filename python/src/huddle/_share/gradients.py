@@ -21,6 +21,7 @@ from torch.distributed.tensor import DTensor, Partial, Replicate
 from huddle._native import ops
 from huddle._share.buffers import by_dtype
 from huddle._share.meeting import Purpose
+from huddle._share.rows import gradient_storages
 from huddle._share.window import Weight, Window
 
 _ROUND = 2 << 20  # bytes of waiting gradients that start a round, while they are still in the cache
@@ -45,6 +46,7 @@ class Gradients:
             if gradient.nbytes >= _SMALL:
                 ops.recycle(gradient)
         else:
+            gradient_storages.add(gradient.untyped_storage())
             weight.sharded.grad = DTensor.from_local(_absorb(weight, gradient), weight.sharded.device_mesh, _HELD)
 
     def add(self, weight: Weight, gradient: Tensor) -> None:

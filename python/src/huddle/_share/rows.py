@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _NORMS = torch.ops.aten.linalg_vector_norm.default, torch.ops.aten._foreach_norm.Scalar
 
-# The memory of each rank's rows of gradients, which are plain tensors for speed.
+# The memory of this rank's parts of gradients, which are plain tensors for speed.
 gradient_storages: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
 
 
