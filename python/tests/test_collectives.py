@@ -72,6 +72,11 @@ def test_the_mean_of_integers_rounds_toward_zero():
         for dtype in torch.uint8, torch.uint16, torch.uint32, torch.uint64:
             dist.all_reduce(x := torch.tensor([7 * rank, 100], dtype=dtype), ReduceOp.AVG)
             assert x.tolist() == [3, 100]
+        for dtype in torch.uint8, torch.int8, torch.int32, torch.uint32:
+            dist.all_reduce(x := torch.tensor([torch.iinfo(dtype).max], dtype=dtype), ReduceOp.AVG)
+            assert x.item() == torch.iinfo(dtype).max
+        dist.all_reduce(x := torch.tensor([2**62 + 2**61], dtype=torch.uint64), ReduceOp.AVG)
+        assert x.item() == 2**62 + 2**61
         dist.all_reduce(x := torch.tensor([2**60 + 1]), ReduceOp.AVG)
         assert x.item() == 2**60 + 1
         for case in REDUCING:

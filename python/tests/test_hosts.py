@@ -12,6 +12,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from cases import MOVING, REDUCING, Setting, check
+from test_callbacks import check_callbacks_keep_their_place
 from test_failures import check_bad_input, check_mismatches, die
 from test_groups import check_split_group, members
 from test_parallel import check_ddp, check_fsdp, check_power_sgd_with_many_buckets
@@ -133,6 +134,9 @@ def test_shared_memory_within_each_host(run):
         with pytest.raises(DistBackendError, match="shared memory"):
             dist.all_reduce(shared)
         assert shared.tolist() == ([1, 1, 0, 0] if rank < 2 else [0, 0, 1, 1])
+        rows = huddle.shared_empty((2, 4, 4))
+        dist.all_to_all_single(rows[1, rank], rows[0, rank].fill_(rank))
+        assert rows[1, rank].tolist() == [0, 1, 2, 3]
         within, _ = dist.new_subgroups(2)
         dist.broadcast(x, group_src=0, group=within)
         assert huddle.stats(within).calls == 1 and not spans_hosts(within)
@@ -146,6 +150,7 @@ def test_shared_memory_within_each_host(run):
         check_ddp,
         check_fsdp,
         check_power_sgd_with_many_buckets,
+        check_callbacks_keep_their_place,
         check_split_group,
         check_barrier_completes_earlier_calls,
         check_a_longer_timeout_holds_for_every_call,

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import signal
 from datetime import timedelta
 from multiprocessing.reduction import ForkingPickler
 
@@ -145,6 +146,21 @@ def test_ddp_keeps_its_buckets_in_shared_memory():
             assert [mapped(bucket.data_ptr()) for bucket in buckets] == [shared] * 3
 
     run(main)
+
+
+def test_a_child_cannot_change_gradients_that_lie_in_buckets():
+    def main(rank):
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(3, 1), gradient_as_bucket_view=True)
+        model(torch.ones(3)).backward()
+        for action, status in (lambda: None, 3), (lambda: model.zero_grad(set_to_none=False), -signal.SIGSEGV):
+            if (child := os.fork()) == 0:
+                signal.signal(signal.SIGSEGV, signal.SIG_DFL)
+                action()
+                os._exit(int(model.module.weight.grad.sum()))
+            assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == status
+        assert (model.module.weight.grad == 1).all()
+
+    run(main, 1)
 
 
 def test_stats_name_the_rank_that_is_late():

@@ -95,21 +95,6 @@ def test_groups_called_in_opposite_orders():
     run(main)
 
 
-def test_a_callback_may_wait_for_another_call():
-    def main(rank):
-        def again(future):
-            return dist.all_reduce(future.value()[0], async_op=True).get_future().wait()[0]
-
-        if rank:
-            dist.recv(torch.empty(1), 0)
-        future = dist.all_reduce(torch.ones(1), async_op=True).get_future().then(again)
-        if not rank:
-            dist.send(torch.empty(1), 1)
-        assert future.wait() == 4
-
-    run(main)
-
-
 def test_dropped_works_keep_their_tensors_until_they_end():
     def main(rank):
         if rank:

@@ -36,7 +36,11 @@ def register() -> None:
 def _create(options: _DistributedBackendOptions, asked_for: object) -> Backend:
     store, rank, size = options.store, options.group_rank, options.group_size
     if not _native.loaded() and not _build.find():
-        store.set(f"huddle/compiling/{rank}", "")  # The peers' timeout does not run meanwhile.
+        store.set(compiling := f"huddle/compiling/{rank}", "")  # The peers' timeout does not run meanwhile.
+        try:
+            _build.build(_build.cache())
+        finally:
+            store.delete_key(compiling)
     _native.load()
     ops.refuse_if_forked()
 

@@ -7,7 +7,7 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
-from huddle import _build
+from huddle import _build, _callbacks
 
 ops = torch.ops.huddle
 _loaded: list[torch.library.Library] = []
@@ -27,6 +27,7 @@ def load() -> None:
     library = torch.library.Library("huddle", "IMPL", "CompositeExplicitAutograd")
     library.impl("handle_signals", lambda: None)
     library.impl("add_gloo", _add_gloo)
+    _callbacks.install()
     _loaded.append(library)
 
 

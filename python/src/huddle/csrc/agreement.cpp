@@ -51,6 +51,8 @@ std::string common_text(const Call& call) {
   return call.label.empty() ? text : c10::str(text, " (", call.label, ")");
 }
 
+bool overlap(const Extent& a, const Extent& b) { return a.start < b.end && b.start < a.end; }
+
 void widen(Extent& extent, const Tensors& tensors) {
   for (const at::Tensor& tensor : tensors) {
     if (const auto start = tensor.numel() > 0 ? window_address(tensor) : std::nullopt) {
@@ -73,11 +75,8 @@ Digest digest_of(const Call& call, int rank) {
       digest.balance -= hash_of(c10::str(peer, " ", rank, " ", call.dst_counts[peer]));
     }
   }
-  widen(digest.used, call.srcs);
-  widen(digest.used, call.dsts);
-  if (call.kind != HUDDLE_BROADCAST || call.root != rank) {
-    widen(digest.written, call.dsts);
-  }
+  widen(digest.read, call.srcs);
+  widen(call.kind == HUDDLE_BROADCAST && call.root == rank ? digest.read : digest.written, call.dsts);
   return digest;
 }
 
@@ -113,7 +112,7 @@ std::optional<Fault> find_fault(std::span<const Digest> digests) {
   for (const int writer : everyone) {
     const Extent& written = digests[writer].written;
     for (int other = 0; written.end > 0 && other < std::ssize(digests); ++other) {
-      if (other != writer && written.start < digests[other].used.end && digests[other].used.start < written.end) {
+      if (other != writer && (overlap(written, digests[other].read) || overlap(written, digests[other].written))) {
         return Fault{"one rank's output is shared memory that another also passes", {writer, other}};
       }
     }

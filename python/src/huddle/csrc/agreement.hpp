@@ -19,7 +19,7 @@ struct Digest {
   uint64_t hash = 0;     // of all that the ranks must agree on, or 0 for a bad argument
   uint64_t balance = 0;  // for an all-to-all, a hash of what it sends less one of what it expects
   Extent written;
-  Extent used;
+  Extent read;
 };
 
 Digest digest_of(const Call& call, int rank);

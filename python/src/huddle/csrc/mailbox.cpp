@@ -5,7 +5,7 @@
 namespace huddle {
 namespace {
 
-thread_local const Mailbox* served_here = nullptr;
+thread_local Mailbox* served_here = nullptr;  // until this thread hands over
 
 // An attendant looks at about this many messages for each millisecond that it waits.
 constexpr int64_t looks_a_millisecond = 100;
@@ -34,12 +34,22 @@ void Mailbox::keep(c10::intrusive_ptr<Message> message) {
 
 void Mailbox::attend(c10::intrusive_ptr<Message> message) {
   const std::scoped_lock lock(mutex_);
-  // A callback may go on to wait for this message's future, so its thread hands over to a new one.
-  if (attendant_ == 0 || served_here == this) {
-    start_thread([self = shared_from_this(), number = ++attendants_] { self->serve(number); });
-    attendant_ = attendants_;
+  if (attendant_ == 0) {
+    start_attendant();
   }
   attended_.push_back(std::make_shared<Attended>(Attended{.message = std::move(message)}));
+}
+
+void Mailbox::hand_over() {
+  if (Mailbox* const mailbox = std::exchange(served_here, nullptr)) {
+    const std::scoped_lock lock(mailbox->mutex_);
+    mailbox->start_attendant();
+  }
+}
+
+void Mailbox::start_attendant() {
+  start_thread([self = shared_from_this(), number = ++attendants_] { self->serve(number); });
+  attendant_ = attendants_;
 }
 
 // The library cannot add a work to a wait in progress. So this waits briefly for the newest message, and then looks at
@@ -57,6 +67,7 @@ void Mailbox::serve(uint64_t number) {
       std::erase_if(attended_, [](const auto& each) { return each->message->sleep(Timeout::zero()); });
       if (attended_.empty()) {
         attendant_ = 0;
+        served_here = nullptr;
         return;
       }
     }

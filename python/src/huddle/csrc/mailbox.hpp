@@ -27,6 +27,9 @@ class Mailbox : public std::enable_shared_from_this<Mailbox> {
   // Has a thread see the message end. One thread serves them all.
   void attend(c10::intrusive_ptr<Message> message);
 
+  // If this thread serves a mailbox, has another take over, since a callback here is about to wait.
+  static void hand_over();
+
   bool is_attended() const { return attendant_ != 0; }
 
   // Ends the messages of a group that has been closed.
@@ -38,6 +41,7 @@ class Mailbox : public std::enable_shared_from_this<Mailbox> {
     std::chrono::nanoseconds waited{};
   };
 
+  void start_attendant();
   void serve(uint64_t number);
 
   std::mutex mutex_;

@@ -32,6 +32,11 @@ class Allocations {
     live_[static_cast<const char*>(data)] = {.bytes = bytes, .window = window, .first_fork = forks_};
   }
 
+  void guard(const void* data) {
+    const std::scoped_lock lock(mutex_);
+    live_.at(static_cast<const char*>(data)).guarded = true;
+  }
+
   void drop(void* data) {
     const std::scoped_lock lock(mutex_);
     const off_t first = live_.extract(static_cast<const char*>(data)).mapped().first_fork;
@@ -55,11 +60,12 @@ class Allocations {
     size_t bytes = 0;
     std::optional<uint64_t> window;
     off_t first_fork = 0;
+    bool guarded = false;  // against a child's writes
   };
   using Forks = std::pair<off_t, off_t>;  // the first, and the one after the last
 
   Allocations() {
-    pthread_atfork([] { all().before_fork(); }, [] { all().after_fork(); }, nullptr);
+    pthread_atfork([] { all().before_fork(); }, [] { all().after_fork(); }, [] { all().in_child(); });
   }
 
   static struct flock lock_of(Forks forks, short type) {
@@ -86,6 +92,14 @@ class Allocations {
     if (!forked()) {
       munmap(page_, 1);
       mutex_.unlock();
+    }
+  }
+
+  void in_child() const {
+    for (const auto& [start, allocation] : live_) {
+      if (allocation.guarded) {
+        mprotect(const_cast<char*>(start), allocation.bytes, PROT_READ);
+      }
     }
   }
 
@@ -134,6 +148,14 @@ at::Tensor allocate(const Comm& comm, int64_t bytes) {
   void* data = nullptr;
   comm.check(huddle_alloc(comm.handle(), bytes, &data));
   return own(data, bytes, std::nullopt);
+}
+
+at::Tensor allocate_unseen(const Comm& comm, int64_t bytes) {
+  at::Tensor tensor = allocate(comm, bytes);
+  if (bytes > 0) {
+    Allocations::all().guard(tensor.const_data_ptr());
+  }
+  return tensor;
 }
 
 at::Tensor allocate_window(const Comm& comm, int64_t bytes, uint64_t id) {

@@ -19,7 +19,7 @@ bool Queue::holds_turn() const { return holder_ == std::this_thread::get_id() &&
 
 void Queue::submit(const c10::intrusive_ptr<Task>& task, bool may_take_turn) {
   Lock lock(mutex_);
-  if (holds_turn() || (may_take_turn && running_ == nullptr && tasks_.empty())) {
+  if (holds_turn() ? in_placeholder_ : may_take_turn && running_ == nullptr && tasks_.empty()) {
     run(lock, task);
     return;
   }
@@ -28,6 +28,15 @@ void Queue::submit(const c10::intrusive_ptr<Task>& task, bool may_take_turn) {
   }
   tasks_.push_back(task);
   ++submitted_;
+  // A callback may wait for the task in ways that the queue cannot see, and no other thread can run it.
+  for (const uint64_t number = submitted_; holds_turn() && submitted_ - tasks_.size() < number;) {
+    run_first(lock);
+  }
+}
+
+bool Queue::is_my_turn() {
+  const Lock lock(mutex_);
+  return holds_turn();
 }
 
 void Queue::hurry() {
@@ -59,7 +68,13 @@ c10::intrusive_ptr<Task> Queue::last() {
 void Queue::run_first(Lock& lock) {
   c10::intrusive_ptr<Task> task = std::move(tasks_.front());
   tasks_.pop_front();
+  const bool outer = std::exchange(in_placeholder_, task->is_placeholder());
+  const bool nested = holds_turn();
   run(lock, std::move(task));
+  lock.lock();
+  if (nested) {
+    in_placeholder_ = outer;
+  }
 }
 
 // Runs a task within the turn, and returns with lock released. Tasks are never run or freed under
@@ -75,6 +90,7 @@ void Queue::run(Lock& lock, c10::intrusive_ptr<Task> task) {
   if (takes_turn) {
     lock.lock();
     running_ = nullptr;
+    in_placeholder_ = false;
     holder_ = {};
     if (!tasks_.empty()) {
       wake_worker();
@@ -98,7 +114,6 @@ void Queue::work() {
   for (;;) {
     if (running_ == nullptr && !tasks_.empty() && submitted_ - tasks_.size() < due_) {
       run_first(lock);
-      lock.lock();
     } else if (seen < submitted_ && !exiting()) {
       // While tasks keep coming the worker looks for them by itself, so that submit need not wake it.
       seen = submitted_;

@@ -1,8 +1,8 @@
 // The order of a group's collectives.
 //
 // One thread at a time holds the turn. It runs a task, and then the callbacks of that task's future.
-// A collective that a callback makes runs at once, within that turn: it would have done the same on a
-// rank where the future had ended before the callback was added, so the ranks keep one order.
+// The collectives that a placeholder's callback makes run at once, ahead of the queue: see callbacks.hpp.
+// Those of any other callback run within the turn too, but after the tasks that are queued.
 //
 // A worker thread runs the tasks that nobody waits for. A waiter runs the others itself, which saves
 // waking the worker and being woken by it.
@@ -26,6 +26,8 @@ class Task : public Work {
 
   // Runs the collective and ends the work, which runs its callbacks.
   virtual void run() noexcept = 0;
+
+  virtual bool is_placeholder() const = 0;
 };
 
 class Queue : public std::enable_shared_from_this<Queue> {
@@ -39,6 +41,8 @@ class Queue : public std::enable_shared_from_this<Queue> {
 
   // Runs the first task if the caller holds the turn, or if it may take it, and reports whether it did.
   bool help(bool may_take_turn);
+
+  bool is_my_turn();
 
   // Returns the last task that has yet to end, if there is one.
   c10::intrusive_ptr<Task> last();
@@ -57,7 +61,8 @@ class Queue : public std::enable_shared_from_this<Queue> {
   std::condition_variable changed_;
   std::deque<c10::intrusive_ptr<Task>> tasks_;
   std::thread::id holder_;
-  Task* running_ = nullptr;  // the task that the turn was taken for
+  Task* running_ = nullptr;      // the task that the turn was taken for
+  bool in_placeholder_ = false;  // whether the latest task that the holder took from the queue is one
   Worker worker_ = Worker::absent;
   uint64_t submitted_ = 0;  // how many tasks have ever been queued
   uint64_t due_ = 0;        // how many of those the worker may run

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <span>
 
+#include "callbacks.hpp"
 #include "memory.hpp"
 #include "python.hpp"
 
@@ -40,29 +41,30 @@ void check_dtype(const Call& call) {
   }
 }
 
-template <class Integer>
-void divide_as(const at::Tensor& tensor, int size) {
-  using Wide = std::conditional_t<std::is_signed_v<Integer>, int64_t, uint64_t>;
-  for (Integer& sum : std::span(static_cast<Integer*>(tensor.data_ptr()), tensor.numel())) {
-    sum = static_cast<Integer>(static_cast<Wide>(sum) / static_cast<Wide>(size));
-  }
-}
-
-// Divides integers toward zero. PyTorch's own division lacks most unsigned types.
-void divide(const at::Tensor& tensor, int size) {
-  switch (tensor.scalar_type()) {
-    case at::kByte: divide_as<uint8_t>(tensor, size); break;
-    case at::kUInt16: divide_as<uint16_t>(tensor, size); break;
-    case at::kUInt32: divide_as<uint32_t>(tensor, size); break;
-    case at::kUInt64: divide_as<uint64_t>(tensor, size); break;
-    default: tensor.div_(size, "trunc");
-  }
+bool averages_integers(const Call& call) {
+  return call.op == HUDDLE_MEAN && at::isIntegralType(call.dtype(), /*includeBool=*/false);
 }
 
 class CollectiveTask final : public Task {
  public:
   CollectiveTask(Facts facts, std::shared_ptr<Group> group, Collective collective)
       : Task(std::move(facts)), group_(std::move(group)), collective_(std::move(collective)) {}
+
+  ~CollectiveTask() override {
+    if (const Future* future = remembered_) {
+      forget_future(*future);
+    }
+  }
+
+  c10::intrusive_ptr<Future> getFuture() override {
+    auto future = Task::getFuture();
+    if (remembered_.exchange(future.get()) == nullptr) {
+      remember_future(*future, group_);
+    }
+    return future;
+  }
+
+  bool is_placeholder() const override { return collective_.is_placeholder; }
 
   // A wait for Gloo cannot look at Python's signals, so across hosts only the worker takes the turn.
   bool caller_may_take_turn() const { return group_->links() == nullptr || exiting(); }
@@ -101,6 +103,7 @@ class CollectiveTask final : public Task {
 
   std::shared_ptr<Group> group_;
   Collective collective_;
+  std::atomic<const Future*> remembered_ = nullptr;
 };
 
 }  // namespace
@@ -118,24 +121,42 @@ void Request::run(std::span<Call> calls) {
   const auto writes_window = [](const Call& call) {
     return std::ranges::any_of(call.dsts, [](const at::Tensor& dst) { return window_address(dst).has_value(); });
   };
-  if (size() > 1 && (copies_to_window() || std::any_of(calls.begin() + 1, calls.end(), writes_window))) {
-    fail("an output in shared_empty's memory must be contiguous, apart from the inputs, and in a call of one dtype");
+  const bool checked_late = std::any_of(calls.begin() + 1, calls.end(), writes_window) ||
+                            (averages_integers(calls[0]) && writes_window(calls[0]));
+  if (size() > 1 && (copies_to_window() || checked_late)) {
+    fail(
+        "an output in shared_empty's memory must be contiguous, apart from the inputs, "
+        "in a call of one dtype, and no AVG of integers");
   }
   std::ranges::for_each(calls, check_dtype);
 
   for (Call& call : calls) {
     const at::ScalarType dtype = call.dtype();
-    const bool divides = call.op == HUDDLE_MEAN && at::isIntegralType(dtype, /*includeBool=*/false);
-    if (divides) {
-      call.op = HUDDLE_SUM;
-      call.label += "(for AVG)";
-    } else if (!reducible_type(dtype) || (dtype == at::kBool && call.op >= HUDDLE_AND)) {
+    if (averages_integers(call)) {
+      average_integers(call);
+      continue;
+    }
+    if (!reducible_type(dtype) || (dtype == at::kBool && call.op >= HUDDLE_AND)) {
       call.label += name_of(dtype);  // The library is given another type.
     }
     call_library([&] { group_.run(call, limit_); });
-    for (size_t i = 0; divides && i < call.dsts.size(); ++i) {
-      divide(call.dsts[i], size());
+  }
+}
+
+// Adds in 64 bits, so that narrower sums do not wrap, and divides toward zero.
+void Request::average_integers(Call call) {
+  const at::ScalarType dtype = call.dtype();
+  const Tensors outputs = call.dsts;
+  call.op = HUDDLE_SUM;
+  call.label += "(for AVG of " + name_of(dtype) + ")";
+  call.srcs = c10::fmap(call.srcs, [](const at::Tensor& src) { return src.to(at::kLong); });
+  call.dsts = c10::fmap(outputs, [](const at::Tensor& dst) { return at::empty(dst.sizes(), at::kLong); });
+  call_library([&] { group_.run(call, limit_); });
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    for (int64_t& sum : std::span(call.dsts[i].data_ptr<int64_t>(), outputs[i].numel())) {
+      sum = dtype == at::kUInt64 ? static_cast<int64_t>(static_cast<uint64_t>(sum) / size()) : sum / size();
     }
+    outputs[i].copy_(call.dsts[i]);
   }
 }
 

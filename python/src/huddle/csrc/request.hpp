@@ -39,6 +39,8 @@ class Request : public Buffers {
   void perform(huddle_kind kind, const std::function<void(Request&)>& steps);
 
  private:
+  void average_integers(Call call);
+
   Group& group_;
   Timeout limit_;
   enum class Stage : uint8_t { preparing, in_a_call, begun } stage_ = Stage::preparing;
@@ -49,6 +51,7 @@ struct Collective {
   std::function<void(Request&)> steps;
   Timeout limit = c10d::kUnsetTimeout;  // if above 0, it replaces the group's timeout
   bool blocks = true;
+  bool is_placeholder = false;  // see callbacks.hpp
   bool bumps_versions = false;  // of its outputs, for autograd to see that they have changed
 };
 

@@ -1,0 +1,101 @@
+"""Futures' callbacks that make calls, or wait."""
+
+import random
+import time
+
+import pytest
+import torch
+import torch.distributed as dist
+
+from harness import run
+
+
+def start(x):
+    return dist.all_reduce(x, async_op=True).get_future()
+
+
+def check_callbacks_keep_their_place(rank):
+    """All ranks run one random program, with different pauses. Calls that paired wrongly would give other sums."""
+    program, pauses = random.Random(0), random.Random(rank)
+    for _ in range(30):
+        xs = torch.arange(1.0, 13)[:, None].clone()
+        futures, ends = [start(xs[0])], []
+        for x in xs[1:]:
+            time.sleep(pauses.choice([0, 0, 0, 0.002]))
+            earlier = program.choice(futures)
+            match program.randrange(5):
+                case 0 | 1:
+                    futures.append(start(x))
+                case 2:
+                    futures.append(earlier.then(lambda _, x=x: dist.all_reduce(x)))
+                case 3:
+                    futures.append(earlier.then(lambda _, x=x: start(x).wait()))
+                case 4:
+                    ends.append(end := torch.futures.Future())
+                    earlier.add_done_callback(lambda _, x=x, end=end: end.set_result(dist.all_reduce(x)))
+        torch.futures.wait_all(futures + ends)
+        assert torch.equal(xs[:, 0], torch.arange(1.0, 13) * dist.get_world_size())
+
+
+def test_callbacks_keep_their_place():
+    run(check_callbacks_keep_their_place, 3)
+
+
+def test_a_callback_may_wait_for_another_call():
+    def main(rank):
+        def again(future):
+            return dist.all_reduce(future.value()[0], async_op=True).get_future().wait()[0]
+
+        if rank:
+            dist.recv(torch.empty(1), 0)
+        future = dist.all_reduce(torch.ones(1), async_op=True).get_future().then(again)
+        if not rank:
+            dist.send(torch.empty(1), 1)
+        assert future.wait() == 4
+
+    run(main)
+
+
+@pytest.mark.parametrize("how", ["collectives", "messages", "collected"])
+def test_a_callback_may_wait_for_a_later_future(how):
+    def main(rank):
+        other, xs = dist.new_group(), torch.ones(2, 1)
+        if rank:
+            dist.barrier(other)
+            for x in xs:
+                dist.send(2 * x, 0) if how == "messages" else dist.all_reduce(x)
+                time.sleep(0.1)
+            return
+        first, second = (dist.irecv(x, 1).get_future() if how == "messages" else start(x) for x in xs)
+        first = torch.futures.collect_all([first]) if how == "collected" else first
+        total = first.then(lambda _: xs[0] + second.wait()[0])
+        dist.barrier(other)
+        assert total.wait() == 4
+
+    run(main)
+
+
+def test_another_futures_callback_calls_in_gloos_order():
+    def main(rank):
+        other, (a, b, c) = dist.new_group(), torch.tensor([[1.0], [10.0], [100.0]])
+        if rank:
+            dist.barrier(other)
+        first, _ = start(a), start(b)
+        if rank:
+            first.wait()
+        last = torch.futures.collect_all([first]).then(lambda _: start(c).wait())
+        if not rank:
+            dist.barrier(other)
+        last.wait()
+        assert (a, b, c) == (2, 20, 200)
+
+    run(main)
+
+
+def test_a_failure_reaches_the_callback_and_its_future():
+    def main(rank):
+        time.sleep(0.1 * rank)
+        with pytest.raises(RuntimeError, match="disagree"):
+            start(torch.ones(1 + rank)).then(lambda done: done.value()).wait()
+
+    run(main)
