@@ -15,6 +15,8 @@ import (
 	"github.com/huddle/huddle/internal/core/tune"
 	"github.com/huddle/huddle/internal/engine"
 	"github.com/huddle/huddle/internal/machine/cpu"
+	"github.com/huddle/huddle/internal/machine/kernel"
+	"github.com/huddle/huddle/internal/op"
 	"github.com/huddle/huddle/internal/testkit/ranktest"
 )
 
@@ -202,7 +204,7 @@ func TestThreadsServeOnlyBlockingCallsAndThenEnd(t *testing.T) {
 			parts = append(parts, c.Stats().Last.KernelCalls)
 			return err
 		}
-		want := []int64{8, 1, 1}
+		want := []int64{8, 1, 1, 1}
 		if min(runtime.GOMAXPROCS(0), runtime.NumCPU()) == 1 {
 			want[0] = 1
 		}
@@ -210,8 +212,13 @@ func TestThreadsServeOnlyBlockingCallsAndThenEnd(t *testing.T) {
 		procs := runtime.GOMAXPROCS(1)
 		alone := sum(ctx, c)
 		runtime.GOMAXPROCS(procs)
-		if err := errors.Join(first, alone, c.Start(ctx, sum).Wait()); err != nil || !slices.Equal(parts, want) {
-			return errors.Join(err, fmt.Errorf("a blocking call, one with one CPU and one in the background had %v parts, want %v", parts, want))
+		call := op.Call{Kind: layout.AllReduce, Op: kernel.Op(collective.Sum), Type: op.TypeOf[uint8]()}
+		call.Dst.Data, call.Dst.Len = make([]byte, 64<<10), 64<<10
+		call.Src = call.Dst
+		beside := (*engine.Comm)(c).DoBeside(ctx, &call)
+		parts = append(parts, c.Stats().Last.KernelCalls)
+		if err := errors.Join(first, alone, beside, c.Start(ctx, sum).Wait()); err != nil || !slices.Equal(parts, want) {
+			return errors.Join(err, fmt.Errorf("a blocking call, one with one CPU and two in the background had %v parts, want %v", parts, want))
 		}
 		for stacks := make([]byte, 1<<20); bytes.Contains(stacks[:runtime.Stack(stacks, true)], []byte("(*crew)")); time.Sleep(time.Millisecond) {
 			if ctx.Err() != nil {

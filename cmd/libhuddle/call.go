@@ -161,7 +161,12 @@ func goDo(id C.uintptr_t, from *C.checked_call) C.huddle_status {
 		var call op.Call
 		ctx := pollerFor(from.call.timeout)
 		ctx.room.translate(&call, from, c)
-		err := (*engine.Comm)(c).Do(ctx, &call)
+		var err error
+		if from.background != 0 {
+			err = (*engine.Comm)(c).DoBeside(ctx, &call)
+		} else {
+			err = (*engine.Comm)(c).Do(ctx, &call)
+		}
 		ctx.release()
 		return err
 	})

@@ -219,6 +219,10 @@ typedef struct {
 /* Runs a collective, after any that were started in the background. */
 huddle_status huddle_do(huddle_comm comm, const huddle_call *call);
 
+/* A large collective may use the rank's other CPUs. If background is not 0, this thread's leave them
+ * to the program, as those of huddle_start do. It is for a framework's own background thread. */
+void huddle_set_background(int background);
+
 /* Short forms of huddle_do. count is the length of the shorter buffer. */
 huddle_status huddle_barrier(huddle_comm comm);
 huddle_status huddle_broadcast(huddle_comm comm, void *buf, size_t count, huddle_type type, int root);

@@ -119,6 +119,14 @@ func TestFromC(t *testing.T) {
 		})
 	}
 
+	t.Run("helper_faults", func(t *testing.T) {
+		t.Parallel()
+		out := run(t, "env", "HUDDLE_RECIPE=threads=2", huddle, "run", "-n", "3", "-time-limit", "1m", checks, "helper_faults")
+		if strings.Count(out, "passed") != 3 {
+			t.Errorf("not all ranks passed:\n%s", out)
+		}
+	})
+
 	// Between them, these take every path, with one chunk and with many.
 	model := w.compile(t, "testdata/model.c", "-pedantic", library)
 	for size, setting := range map[int]string{1: "HUDDLE_CHUNK=", 2: "HUDDLE_CHUNK=1k", 3: "HUDDLE_CHUNK=", 4: "HUDDLE_INLINE=16"} {

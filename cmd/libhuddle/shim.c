@@ -82,6 +82,10 @@ static huddle_status refuse_collective(huddle_comm comm, const char *why) {
 	return huddle_do(comm, &(huddle_call){.struct_size = sizeof(huddle_call), .invalid = why});
 }
 
+static THREAD_LOCAL int in_background;
+
+void huddle_set_background(int background) { in_background = background; }
+
 static inline checked_call *check_call(checked_call *checked, const huddle_call *theirs) {
 	huddle_call *ours = &checked->call;
 	if (theirs && theirs->struct_size == sizeof *ours)
@@ -91,6 +95,7 @@ static inline checked_call *check_call(checked_call *checked, const huddle_call 
 	ours->dst = DATA(ours->dst, ours->dst_count);
 	ours->src = DATA(ours->src, ours->src_count);
 	checked->label_length = ours->label ? strlen(ours->label) : 0;
+	checked->background = in_background;
 	return checked;
 }
 

@@ -17,6 +17,7 @@ enum { lowest_address = 4096 };
 typedef struct {
 	huddle_call call;
 	size_t label_length;
+	int background; /* see huddle_set_background */
 } checked_call;
 
 /* A call on messages. Its verb says which of the two halves it has; a probe has only from. */

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"runtime"
+	"runtime/debug"
 	"sync/atomic"
 
 	"github.com/huddle/huddle/internal/core/tune"
@@ -16,7 +17,7 @@ import (
 // Helpers are goroutines, so they stay within the process's CPUs and GOMAXPROCS. They end with
 // the call, or sooner if it has to wait, so between calls there are none.
 type crew struct {
-	// background counts the Starts that have not finished. While there are any, the program
+	// background counts the Starts and DoBesides that have not finished. While there are any, the program
 	// is running beside the call, and keeps its CPUs.
 	background atomic.Int32
 
@@ -31,6 +32,9 @@ type crew struct {
 
 	left  atomic.Int32 // parts that are not done
 	calls atomic.Int64 // of kernels
+	// panicked is the value of a part's panic, such as a fault in a read-only buffer. The caller
+	// passes it on once no thread is at work.
+	panicked atomic.Pointer[any]
 }
 
 type part struct {
@@ -55,8 +59,6 @@ func (c *crew) do(b *batch, r tune.Recipe) (calls int) {
 		return b.do(r, 0, n)
 	}
 	if !c.working.Load() {
-		// Where a host such as OpenMP has bound the thread that loaded this library to one core,
-		// all Go's threads are bound to it too, and NumCPU is 1.
 		c.helpers = min(runtime.GOMAXPROCS(0), runtime.NumCPU()) - 1
 		c.working.Store(true)
 	}
@@ -87,6 +89,9 @@ func (c *crew) do(b *batch, r tune.Recipe) (calls int) {
 			runtime.Gosched()
 		}
 	}
+	if v := c.panicked.Swap(nil); v != nil {
+		panic(*v)
+	}
 	return int(c.calls.Swap(0))
 }
 
@@ -94,6 +99,7 @@ func (c *crew) do(b *batch, r tune.Recipe) (calls int) {
 func (c *crew) help(i int) {
 	p := c.parts[i]
 	defer p.attended.Store(false)
+	debug.SetPanicOnFault(true)
 	for looks := 0; looks < idleLooks && c.working.Load(); looks++ {
 		if p.claim() {
 			c.work(i)
@@ -110,13 +116,23 @@ func (c *crew) work(own int) {
 	count := c.count
 	for k := range count {
 		i := (own + k) % count
-		if p := c.parts[i]; k == 0 || p.claim() {
-			p.batch.set(c.batch)
-			c.calls.Add(int64(p.batch.do(c.recipe, i*c.each, (i+1)*c.each)))
-			p.batch.drop()
-			c.left.Add(-1)
+		if k == 0 || c.parts[i].claim() {
+			c.doPart(i)
 		}
 	}
+}
+
+func (c *crew) doPart(i int) {
+	b := &c.parts[i].batch
+	defer func() {
+		if v := recover(); v != nil {
+			c.panicked.Store(new(v))
+		}
+		b.drop()
+		c.left.Add(-1)
+	}()
+	b.set(c.batch)
+	c.calls.Add(int64(b.do(c.recipe, i*c.each, (i+1)*c.each)))
 }
 
 // dismiss ends the call's helpers.

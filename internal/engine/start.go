@@ -7,6 +7,7 @@ import (
 	"github.com/huddle/huddle/internal/core/failpoint"
 	"github.com/huddle/huddle/internal/core/fault"
 	"github.com/huddle/huddle/internal/core/group"
+	"github.com/huddle/huddle/internal/op"
 	"github.com/huddle/huddle/internal/queue"
 )
 
@@ -35,6 +36,13 @@ func (c *Comm) Prepare(ctx context.Context, f func(context.Context, *Comm) error
 	c.crew.background.Add(1)
 	w, run, _ = c.queue.Prepare(ctx, c, &lent.queue, func(ctx context.Context) error { return f(ctx, lent) }, c.leaveStart)
 	return w, run
+}
+
+// DoBeside is Do, for a thread that works beside the program's own. Like a Start, it leaves them the CPUs.
+func (c *Comm) DoBeside(ctx context.Context, call *op.Call) error {
+	c.crew.background.Add(1)
+	defer c.crew.background.Add(-1)
+	return c.Do(ctx, call)
 }
 
 func (c *Comm) leaveStart() {

@@ -231,6 +231,21 @@ static void bad_input(void) {
 	}
 }
 
+/* With HUDDLE_RECIPE=threads=2, the last page is usually a helper's. Each round has a group of its own. */
+static void helper_faults(void) {
+	enum { bytes = 1 << 20 };
+	char *src = calloc(1, bytes), *dst = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	EXPECT(mprotect(dst + bytes - 4096, 4096, PROT_READ) == 0);
+	for (int round = 0; round < 20; round++) {
+		huddle_comm alone;
+		OK(huddle_split(comm, rank, 0, &alone));
+		huddle_set_background(round % 4 == 3);
+		FAILS(huddle_allreduce(alone, dst, src, bytes, HUDDLE_UINT8, HUDDLE_SUM), HUDDLE_FAILED, "read-only");
+		OK(huddle_close(alone));
+	}
+	free(src);
+}
+
 static int on_second_poll(void *polls) {
 	FAILS(huddle_barrier(comm), HUDDLE_INVALID, "interrupts another call");
 	FAILS(huddle_probe(comm, HUDDLE_INT32, 1, 0, NULL), HUDDLE_INVALID, "interrupts another call");
@@ -374,6 +389,7 @@ int main(int argc, char **argv) {
 	CHECK(background);
 	CHECK(memory);
 	CHECK(bad_input);
+	CHECK(helper_faults);
 	CHECK(giving_up);
 	CHECK(death);
 	CHECK(groups);

@@ -72,7 +72,11 @@ func create(name string, infos [][]byte) (files [][]*os.File, err error) {
 		}
 	}
 	all := host.Union(cpus)
-	tuning, err := tune.Read(all.Usable())
+	usable := all.Usable()
+	if !overlap(cpus, all) { // Each rank has a CPU, so any more can only serve its helpers.
+		usable = all.UsableByAll()
+	}
+	tuning, err := tune.Read(usable)
 	if err != nil {
 		return nil, err
 	}

@@ -20,11 +20,14 @@ type CPUs struct {
 	Allowed []int   // the affinity mask, ascending
 	Quota   float64 // the tightest cgroup quota, in CPUs; 0 is none
 	Group   uint64  // identifies the cgroup that sets Quota; processes with equal Groups share it
+	// Runtime counts the CPUs of Go's own threads. That is more than Allowed where OpenMP has bound
+	// the main thread to one place.
+	Runtime int
 }
 
 // ReadCPUs returns the CPUs of this process.
 func ReadCPUs() CPUs {
-	c := CPUs{Allowed: affinity()}
+	c := CPUs{Allowed: affinity(), Runtime: runtime.NumCPU()}
 	if len(c.Allowed) == 0 {
 		for cpu := range runtime.NumCPU() {
 			c.Allowed = append(c.Allowed, cpu)
@@ -39,8 +42,12 @@ func ReadCPUs() CPUs {
 
 // Usable returns how many threads can run without pause, at least 1. A
 // fraction of a CPU does not count: a thread spinning on it is throttled.
-func (c CPUs) Usable() int {
-	n := len(c.Allowed)
+func (c CPUs) Usable() int { return c.withinQuota(len(c.Allowed)) }
+
+// UsableByAll is Usable, with the CPUs that only Go's own threads have.
+func (c CPUs) UsableByAll() int { return c.withinQuota(max(len(c.Allowed), c.Runtime)) }
+
+func (c CPUs) withinQuota(n int) int {
 	if c.Quota > 0 && c.Quota < float64(n) {
 		n = int(c.Quota)
 	}
@@ -60,6 +67,7 @@ func Union(all []CPUs) CPUs {
 	counted := map[uint64]bool{}
 	for _, c := range all {
 		union.Allowed = append(union.Allowed, c.Allowed...)
+		union.Runtime += c.Runtime
 		if c.Quota == 0 {
 			unmetered = append(unmetered, c.Allowed...)
 		} else if !counted[c.Group] {
@@ -79,17 +87,18 @@ func distinct(cpus []int) []int {
 	return slices.Compact(cpus)
 }
 
-// The encoding is the quota, the group, and the mask as a bitmap.
+// The encoding is the quota, the group, Runtime, and the mask as a bitmap.
 const (
-	encodedHead = 16
+	encodedHead = 18
 	encodedMax  = 512
 )
 
-// Encode returns c in at most 512 bytes. CPUs numbered 3968 and up are left out.
+// Encode returns c in at most 512 bytes. CPUs numbered 3952 and up are left out.
 func (c CPUs) Encode() []byte {
 	b := make([]byte, encodedMax)
 	binary.LittleEndian.PutUint64(b, math.Float64bits(c.Quota))
 	binary.LittleEndian.PutUint64(b[8:], c.Group)
+	binary.LittleEndian.PutUint16(b[16:], uint16(c.Runtime))
 	end := encodedHead
 	for _, cpu := range c.Allowed {
 		if at := encodedHead + cpu/8; cpu >= 0 && at < encodedMax {
@@ -106,8 +115,9 @@ func DecodeCPUs(b []byte) (CPUs, error) {
 		return CPUs{}, fmt.Errorf("host: a CPU description of %d bytes is damaged", len(b))
 	}
 	c := CPUs{
-		Quota: math.Float64frombits(binary.LittleEndian.Uint64(b)),
-		Group: binary.LittleEndian.Uint64(b[8:]),
+		Quota:   math.Float64frombits(binary.LittleEndian.Uint64(b)),
+		Group:   binary.LittleEndian.Uint64(b[8:]),
+		Runtime: int(binary.LittleEndian.Uint16(b[16:])),
 	}
 	if c.Quota < 0 || math.IsNaN(c.Quota) || math.IsInf(c.Quota, 0) {
 		return CPUs{}, fmt.Errorf("host: a CPU description with a quota of %v is damaged", c.Quota)

@@ -149,11 +149,11 @@ func TestUsable(t *testing.T) {
 		"nobody":              {nil, 1},
 		"pinned apart":        {[]CPUs{{Allowed: []int{0}}, {Allowed: []int{5}}}, 2},
 		"pinned together":     {[]CPUs{{Allowed: []int{5}}, {Allowed: []int{5}}}, 1},
-		"under one CPU":       {[]CPUs{{four, 0.5, 1}}, 1},
-		"one quota":           {[]CPUs{{four, 2.5, 1}, {four, 2.5, 1}}, 2},
-		"a quota each":        {[]CPUs{{four, 1.5, 1}, {four, 1.5, 2}}, 3},
-		"a quota on one":      {[]CPUs{{four, 1, 1}, {Allowed: []int{7}}}, 2},
-		"quota beyond a mask": {[]CPUs{{four, 64, 1}}, 4},
+		"under one CPU":       {[]CPUs{{four, 0.5, 1, 4}}, 1},
+		"one quota":           {[]CPUs{{four, 2.5, 1, 4}, {four, 2.5, 1, 4}}, 2},
+		"a quota each":        {[]CPUs{{four, 1.5, 1, 4}, {four, 1.5, 2, 4}}, 3},
+		"a quota on one":      {[]CPUs{{four, 1, 1, 4}, {Allowed: []int{7}}}, 2},
+		"quota beyond a mask": {[]CPUs{{four, 64, 1, 4}}, 4},
 	} {
 		if got := Union(c.all).Usable(); got != c.want {
 			t.Errorf("%s: %d usable, want %d", name, got, c.want)
@@ -161,9 +161,18 @@ func TestUsable(t *testing.T) {
 	}
 }
 
+func TestRanksThatOpenMPHasBoundKeepTheirOtherCPUs(t *testing.T) {
+	for quota, want := range map[float64]int{0: 16, 6: 6} {
+		all := Union([]CPUs{{[]int{0}, quota, 1, 8}, {[]int{8}, quota, 1, 8}})
+		if all.Usable() != 2 || all.UsableByAll() != want {
+			t.Errorf("with a quota of %v: %d and %d usable, want 2 and %d", quota, all.Usable(), all.UsableByAll(), want)
+		}
+	}
+}
+
 func TestEncode(t *testing.T) {
-	want := CPUs{Allowed: []int{0, 7, 8, 3967}, Quota: 1.25, Group: 1 << 40}
-	b := CPUs{append([]int{-1, 3968}, want.Allowed...), want.Quota, want.Group}.Encode()
+	want := CPUs{Allowed: []int{0, 7, 8, 3951}, Quota: 1.25, Group: 1 << 40, Runtime: 300}
+	b := CPUs{append([]int{-1, 3952}, want.Allowed...), want.Quota, want.Group, want.Runtime}.Encode()
 	if got, err := DecodeCPUs(b); err != nil || len(b) > 512 || !reflect.DeepEqual(got, want) {
 		t.Errorf("%d bytes gave %v, %v; want %v", len(b), got, err, want)
 	}

@@ -75,6 +75,7 @@ void start_thread(std::function<void()> body) {
   ++running_threads;
   try {
     std::thread([body = std::move(body)]() mutable {
+      huddle_set_background(1);
       body();
       body = nullptr;  // What it holds may need the GIL too.
       --running_threads;
