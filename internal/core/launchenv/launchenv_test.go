@@ -223,7 +223,21 @@ func TestAPlaceIsRefusedUntilItsFirstProgramHasJoined(t *testing.T) {
 func TestAncestorsTellWhosePlaceItIs(t *testing.T) {
 	const lone, horovod = huddle + "HUDDLE_RANK=0 HUDDLE_SIZE=1 ", "HOROVOD_RANK=1 HOROVOD_SIZE=2 "
 	const library = "7f00-7f01 r-xp 00000000 08:01 5 /usr/lib/libhuddle.so"
+	const one = lone + imitated + "RANK=0 LOCAL_RANK=0 ROLE_RANK=0 WORLD_SIZE=1 LOCAL_WORLD_SIZE=1 ROLE_WORLD_SIZE=1 "
+	const two, three = huddle + imitated, "RANK=2 LOCAL_RANK=2 WORLD_SIZE=3 LOCAL_WORLD_SIZE=3 "
 	for what, c := range map[string]struct{ parent, maps, added, want string }{
+		"a wrapper's global rank":        {two, "", "RANK=3 WORLD_SIZE=4", "huddle"},
+		"the same, with its own port":    {two, "", "RANK=3 WORLD_SIZE=4 MASTER_PORT=2", "huddle"},
+		"a wrapper's other RANK":         {two, "", "RANK=0", "huddle"},
+		"the same, in a job of one":      {one, "", "RANK=8", "huddle"},
+		"a wrapper's other sizes":        {two, "", three, "huddle"},
+		"a script's job on its own port": {two, "", three + "MASTER_PORT=2", "torchrun"},
+		"a script's job in a job of one": {one, "", three, "torchrun"},
+		"the same, with no local size":   {one, "", "RANK=1 LOCAL_RANK=1 WORLD_SIZE=2", "error: LOCAL_WORLD_SIZE"},
+		"torchrun inside a job of two":   {two, "", torchrun + "ROLE_NAME=default", "torchrun"},
+		"a wrapper in a like directory":  {huddle, "5 /libhuddle-1.0/sh\n5 /libhuddle.so.d/libc.so\n", "", "huddle"},
+		"a wrapper with a like name":     {huddle, "5 /bin/libhuddle-run\n5 libc.so\n", "", "huddle"},
+		"a replaced library's host":      {huddle, library + ".1 (deleted)\n5 /lib/libc.so\n", "", "error: belongs to"},
 		"mpirun inside huddle run":       {huddle, "", openMPI, "openmpi"},
 		"torchrun inside a job of one":   {lone + imitated, "", torchrun, "torchrun"},
 		"Horovod inside a job of one":    {lone, "", horovod, "error: HOROVOD_RANK"},

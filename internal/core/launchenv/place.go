@@ -1,8 +1,8 @@
 package launchenv
 
 import (
-	"bytes"
 	"fmt"
+	"regexp"
 	"slices"
 )
 
@@ -14,6 +14,9 @@ type place struct {
 }
 
 var alone = place{Env: Env{Size: 1, WorldSize: 1}}
+
+// library finds the C library in a process's maps, also with a version in its name, or deleted.
+var library = regexp.MustCompile(`(?m)/libhuddle[^/\n]*\.so\b[^/\n]*$`)
 
 // places returns those of all the launchers whose variables p has.
 func (p process) places() (places []place) {
@@ -49,15 +52,18 @@ func (p process) ownPlace() place {
 			break
 		}
 		// A place that this ancestor lacks comes from a launcher further in. A wrapper that
-		// merely copies the rank to some other variables leaves one that cannot be joined.
+		// merely copies the rank to some other variables leaves one that cannot be joined. One that
+		// edits huddle's imitation of torchrun keeps its port, or the number of ranks on this host.
 		inner := slices.IndexFunc(free, func(pl place) bool {
-			return !slices.Contains(inherited, pl.id) && pl.WorldSize > 1 && (pl.err == nil || own.WorldSize == 1)
+			edited := pl.Launcher == "torchrun" && p.get("ROLE_NAME") == Role &&
+				(pl.Size == own.Size || p.get("MASTER_PORT") == above.get("MASTER_PORT"))
+			return !slices.Contains(inherited, pl.id) && pl.WorldSize > 1 && (pl.err == nil && !edited || own.WorldSize == 1)
 		})
 		if inner >= 0 {
 			own = free[inner]
 			break
 		}
-		inLibrarysHost = inLibrarysHost || bytes.Contains(above.file("maps"), []byte("/libhuddle"))
+		inLibrarysHost = inLibrarysHost || library.Match(above.file("maps"))
 	}
 	switch {
 	case !inLibrarysHost && !p.claimed(own.id, started):

@@ -60,11 +60,11 @@ func (p process) file(name string) []byte {
 const Role = "huddle"
 
 // get returns a variable. Those that would make that imitation look like another launcher
-// read as unset, until a launcher inside huddle's has given the rank another place.
+// read as unset, until they describe another place, in a job of several.
 func (p process) get(name string) string {
 	same := func(name string) bool { return p.getenv(name) == p.getenv("ROLE_"+name) }
 	if slices.Contains([]string{"TORCHELASTIC_RUN_ID", "RANK", "LOCAL_RANK"}, name) &&
-		p.getenv("ROLE_NAME") == Role && same("RANK") && same("WORLD_SIZE") {
+		p.getenv("ROLE_NAME") == Role && same("WORLD_SIZE") && (same("RANK") || p.getenv("WORLD_SIZE") == "1") {
 		return ""
 	}
 	return strings.TrimSpace(p.getenv(name))
