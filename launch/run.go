@@ -34,8 +34,8 @@ func (e *Error) Unwrap() error { return e.Err }
 // Any error is an [*Error].
 //
 // Every start runs the program as it was when Run was called, even if its binary has been
-// replaced since. If a script has changed, whether it is program or the first one among
-// args, Run fails instead and says so.
+// replaced since. If a script's contents have changed, whether it is program or the one
+// among args that program runs, Run fails instead and says so.
 //
 // When ctx ends, the ranks get SIGTERM, and SIGKILL after opts.Grace. While Run
 // runs, it also catches SIGINT, SIGTERM, SIGHUP and SIGQUIT, and stops the job

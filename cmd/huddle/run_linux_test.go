@@ -250,7 +250,14 @@ func TestRestartRunsTheProgramAsLaunchedOrSaysThatItChanged(t *testing.T) {
 		"a binary is replaced":    {"./shell job", "cp /bin/false new; mv new shell", 0, "restarted"},
 		"a binary is removed":     {"./shell job", "rm shell", 0, "restarted"},
 		"a link is moved":         {"./link job", "ln -sf /bin/false link", 0, "restarted"},
-		"a binary is modified":    {"./shell job", "touch -t 200001010000 shell", 126, "./shell " + changed},
+		"a binary is touched":     {"./shell job", "touch -t 200001010000 shell", 0, "restarted"},
+		"a script is touched":     {"./job.sh", "touch -t 200001010000 job.sh", 0, "restarted"},
+		"a script is copied back": {"sh job", "cp job new; mv new job", 0, "restarted"},
+		"a script is removed":     {"sh job", "rm job", 126, "job " + changed},
+		"a script after options":  {"env A=1 /bin/sh -o nounset job", "echo >>job", 126, "job " + changed},
+		"a script's state":        {"./job.sh state.sh", "echo >>state.sh", 0, "restarted"},
+		"an interpreter's data":   {"sh job job.sh", "echo >>job.sh", 0, "restarted"},
+		"a command's state":       {"sh -ec ./job.sh; state.sh", "echo >>state.sh", 0, "restarted"},
 		"a script is edited":      {"./job.sh", "echo >>job.sh", 126, "./job.sh " + changed},
 		"an interpreter's script": {"sh job.sh", "echo >>job.sh", 126, "job.sh " + changed},
 		"behind a wrapper":        {"env ./shell job", "cp /bin/false new; mv new shell", 126, "./shell " + changed},
@@ -260,7 +267,7 @@ func TestRestartRunsTheProgramAsLaunchedOrSaysThatItChanged(t *testing.T) {
 			t.Parallel()
 			cmd := huddle(t, strings.Fields("run -n 1 -restarts 1 "+c.command)...)
 			script := `[ $HUDDLE_RESTART = 1 ] && echo restarted && exit; ` + c.change + "; kill -KILL $$"
-			setup := exec.Command("sh", "-c", `cp /bin/sh shell; ln -s shell link; echo "$0" >job; (echo '#!/bin/sh'; cat job) >job.sh; chmod +x job.sh`, script)
+			setup := exec.Command("sh", "-c", `cp /bin/sh shell; ln -s shell link; echo "$0" >job; (echo '#!/bin/sh'; cat job) >job.sh; cp job.sh state.sh; chmod +x job.sh`, script)
 			setup.Dir = cmd.Dir
 			if err := setup.Run(); err != nil {
 				t.Fatal(err)

@@ -2,23 +2,21 @@ package self
 
 import (
 	"fmt"
+	"hash/crc32"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
-	"strings"
+	"regexp"
 )
 
 // Pin returns a function that makes commands for another program as it is now, in this
 // directory. A binary runs from the file that it has now, even once that is replaced. If
-// it is rewritten in place, or a script changes at all, the command has an Err that says so.
-// The same goes for the first argument that is a program, as in "python train.py".
+// it is rewritten in place, or a script's contents change, the command has an Err that says so.
+// The same goes for an argument that is the program to run, as in "python train.py".
 func Pin(name string, args ...string) (command func() *exec.Cmd, release func() error) {
 	dir, first := note(os.Getwd()), exec.Command(name, args...)
-	program, inner := note(first.Path, nil), file{}
-	if i := slices.IndexFunc(args, isProgram); i >= 0 {
-		inner = note(args[i], nil)
-	}
+	program, inner := pin(first.Path), pin(innerProgram(first.Args))
 	var binary *os.File
 	if startsWith(program.path, elfMagic) {
 		binary, _ = os.Open(program.path) // Without it, any change is an error.
@@ -29,7 +27,7 @@ func Pin(name string, args ...string) (command func() *exec.Cmd, release func() 
 		case inner.hasChanged(cmd.Dir):
 			cmd.Err = fmt.Errorf(changed, inner.path)
 		case !program.hasChanged(cmd.Dir):
-		case program.isAt(held):
+		case program.isIn(held):
 			cmd.Path = held
 		default:
 			cmd.Err = fmt.Errorf(changed, program.path)
@@ -43,18 +41,62 @@ const (
 	elfMagic = "\x7fELF"
 )
 
+// A pinned file is known by its contents too, if they can be read.
+type pinned struct {
+	file
+	sum string
+}
+
+func pin(path string) pinned { return pinned{note(path, nil), checksum(path)} }
+
+// isIn reports whether path has p's contents.
+func (p pinned) isIn(path string) bool { return p.isAt(path) || p.sum != "" && p.sum == checksum(path) }
+
 // hasChanged takes a relative path to be in dir.
-func (f file) hasChanged(dir string) bool {
-	path := f.path
+func (p pinned) hasChanged(dir string) bool {
+	path := p.path
 	if dir != "" && !filepath.IsAbs(path) {
 		path = dir + "/" + path
 	}
-	return f.info != nil && !f.isAt(path)
+	return p.info != nil && !p.isIn(path)
 }
 
-func isProgram(path string) bool {
-	isScript := strings.HasSuffix(path, ".py") || strings.HasSuffix(path, ".sh")
-	return isScript && startsWith(path, "") || startsWith(path, "#!") || startsWith(path, elfMagic)
+// checksum is empty unless path is a regular file that can be read.
+func checksum(path string) string {
+	if !startsWith(path, "") {
+		return ""
+	}
+	f, _ := os.Open(path) // A nil file fails to read.
+	defer f.Close()
+	sum := crc32.NewIEEE() // Every launch reads the whole binary, so this has to be quick.
+	size, err := io.Copy(sum, f)
+	if err != nil {
+		return ""
+	}
+	return fmt.Sprint(size, sum.Sum32())
+}
+
+var (
+	interpreter = regexp.MustCompile(`(^|/)(python|pypy|torchrun|uv|(a|ba|da|k|z)?sh|perl|ruby|node)[\d.]*$`)
+	noScript    = regexp.MustCompile(`^-([cm]|[a-zA-Z]+[cm]$)`) // a command or a module instead
+)
+
+// innerProgram returns the argument that argv runs, if any: an interpreter's script, or
+// an executable behind what may be a wrapper.
+func innerProgram(argv []string) string {
+	interpreted := interpreter.MatchString(argv[0])
+	for _, arg := range argv[1:] {
+		switch info, err := os.Stat(arg); {
+		case interpreted && noScript.MatchString(arg):
+			return ""
+		case interpreter.MatchString(arg):
+			interpreted = true
+		case err != nil || !info.Mode().IsRegular():
+		case interpreted, info.Mode()&0o111 != 0 && (startsWith(arg, "#!") || startsWith(arg, elfMagic)):
+			return arg
+		}
+	}
+	return ""
 }
 
 // startsWith opens only a regular file, since reading anything else could take a rank's input.
