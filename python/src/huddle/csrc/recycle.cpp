@@ -6,7 +6,7 @@
 #include <c10/core/CPUAllocator.h>
 #include <torch/library.h>
 
-#include <deque>
+#include <vector>
 
 namespace huddle {
 namespace {
@@ -22,12 +22,12 @@ class Recycler final : public c10::Allocator {
   }
 
   void offer(const c10::Storage& storage) const {
-    if (storage.nbytes() > kMostKept || storage.data_ptr().get_deleter() != raw_deleter()) {
+    if (storage.nbytes() > most_kept || storage.data_ptr().get_deleter() != raw_deleter()) {
       return;
     }
-    offered_.push_front(storage);
+    offered_.insert(offered_.begin(), storage);
     size_t bytes = 0;
-    std::erase_if(offered_, [&](const c10::Storage& each) { return (bytes += each.nbytes()) > kMostKept; });
+    std::erase_if(offered_, [&](const c10::Storage& each) { return (bytes += each.nbytes()) > most_kept; });
   }
 
   c10::DataPtr allocate(size_t bytes) override {
@@ -46,8 +46,8 @@ class Recycler final : public c10::Allocator {
   void copy_data(void* dst, const void* src, size_t bytes) const override { base_->copy_data(dst, src, bytes); }
 
  private:
-  static constexpr size_t kMostKept = 32 << 20;                  // bytes; glibc gives larger blocks straight back
-  static inline thread_local std::deque<c10::Storage> offered_;  // the newest first
+  static constexpr size_t most_kept = 32 << 20;                   // bytes; glibc gives larger blocks straight back
+  static inline thread_local std::vector<c10::Storage> offered_;  // the newest first
   c10::Allocator* const base_ = c10::GetDefaultCPUAllocator();
 };
 
