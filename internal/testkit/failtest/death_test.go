@@ -256,7 +256,11 @@ func TestGoroutineRankLeavesSubgroupOpen(t *testing.T) {
 // its peers have looked for deaths several times.
 func TestStoppedRankIsNotDead(t *testing.T) {
 	t.Parallel()
-	stop := func() { _ = unix.Kill(os.Getpid(), unix.SIGSTOP) }
+	stop := func() { // A signal for the process could go to another thread, and let this one run on.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		_ = unix.Tgkill(os.Getpid(), unix.Gettid(), unix.SIGSTOP)
+	}
 	p := newProgram(t, ranktest.Joined(func(ctx context.Context, c *collective.Comm) error {
 		const looks = 4
 		first, second := tripNth(ctx, failpoint.Asleep, looks, cue), tripNth(ctx, failpoint.InShrink, looks, cue)
