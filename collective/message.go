@@ -75,6 +75,10 @@ func StartRecv[T any](ctx context.Context, c *Comm, dst []T, from, tag int, stat
 // both with one tag. Ranks that all call it cannot deadlock. If dst overlaps src, it
 // returns [ErrInvalid].
 //
+// If dst is in a window and from is not to, dst may overlap the src of the SendRecv that
+// receives this one's message. Such a call receives by way of a copy, and waits for its
+// receiver however short src is.
+//
 // If the receive fails, the send still goes ahead, from a copy; past 64 MiB of such
 // copies the Comm breaks instead. It also breaks if ctx ends with one half done.
 func SendRecv[T any](ctx context.Context, c *Comm, dst, src []T, from, to, tag int) (Status, error) {

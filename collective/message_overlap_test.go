@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"testing"
+	"time"
 
 	"github.com/huddle/huddle/collective"
 	"github.com/huddle/huddle/internal/testkit/ranktest"
@@ -68,5 +69,56 @@ func TestSendRecvAcrossTheHalvesOfAWindow(t *testing.T) {
 			err = errors.Join(expectSlice(errors.Join(err, exchangeErr), dst, letter(peer, n)...), c.Barrier(ctx))
 		}
 		return errors.Join(err, collective.Free(c, window))
+	})
+}
+
+// Each rank receives into the part that its receiver is sending, whichever of them comes late.
+func TestSendRecvRoundAWindow(t *testing.T) {
+	ranktest.Each(t, 3, func(ctx context.Context, c *collective.Comm) error {
+		window, err := collective.AllocShared[int32](ctx, c, 3<<18)
+		if err != nil {
+			return err
+		}
+		me, next, prev := c.Rank(), (c.Rank()+1)%3, (c.Rank()+2)%3
+		for _, n := range append([]int{0}, overlapLengths...) {
+			for late, from := range []int{prev, collective.AnySource, prev, prev} {
+				src, dst := window[me*n:][:n], window[next*n:][:max(n, 1)]
+				copy(src, letter(me, n))
+				err = errors.Join(err, c.Barrier(ctx))
+				if me == late {
+					time.Sleep(time.Millisecond)
+				}
+				status, exchangeErr := collective.SendRecv(ctx, c, dst, src, from, next, 0)
+				err = errors.Join(err, exchangeErr, c.Barrier(ctx))
+				err = errors.Join(expectSlice(err, dst[:status.Count], letter(prev, n)...), c.Barrier(ctx))
+			}
+		}
+		return errors.Join(err, collective.Free(c, window))
+	})
+}
+
+// Rank 1's dst is its own, and rank 2 takes its message only when rank 0 has overwritten the source.
+func TestSendRecvIntoASourceThatIsReceivedLater(t *testing.T) {
+	const n = 1 << 18
+	ranktest.Each(t, 3, func(ctx context.Context, c *collective.Comm) error {
+		window, err := collective.AllocShared[int32](ctx, c, n)
+		if err != nil {
+			return err
+		}
+		dst := make([]int32, n)
+		switch c.Rank() {
+		case 0:
+			dst = window
+			_, err = collective.SendRecv(ctx, c, dst, letter(0, n), 2, 1, 0)
+			err = errors.Join(err, collective.Send(ctx, c, []int32{}, 2, 0))
+		case 1:
+			copy(window, letter(1, n))
+			_, err = collective.SendRecv(ctx, c, dst, window, 0, 2, 0)
+		case 2:
+			_, overwrittenErr := collective.SendRecv(ctx, c, dst, letter(2, n), 0, 0, 0)
+			_, err = collective.Recv(ctx, c, dst, 1, 0)
+			err = errors.Join(overwrittenErr, err)
+		}
+		return errors.Join(expectSlice(err, dst, letter((c.Rank()+2)%3, n)...), c.Barrier(ctx), collective.Free(c, window))
 	})
 }

@@ -1,6 +1,10 @@
 package job
 
-import "os"
+import (
+	"os"
+
+	"github.com/huddle/huddle/internal/machine/region"
+)
 
 // A window is a range that several ranks give to their programs. Between processes it starts
 // with a head of one page, in which byte number r is 1 while rank r has the window. A rank
@@ -24,6 +28,9 @@ func (j *Job) NewWindow(n int) (mem []byte, off int64, err error) {
 		return nil, 0, err
 	}
 	mem, err = j.admit(j.window(off, n))
+	if err == nil && j.InProcess() {
+		region.NoteWindow(mem)
+	}
 	return mem, off, err
 }
 

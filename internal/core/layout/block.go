@@ -28,7 +28,7 @@ const (
 )
 
 // At returns the T at the start of mem.
-func At[T Job | Group | Member | Header | Footprint | Refs | Link | Envelope](mem []byte) *T {
+func At[T Job | Group | Member | Header | Footprint | Refs | Link | Envelope | Places](mem []byte) *T {
 	return (*T)(unsafe.Pointer(unsafe.SliceData(mem[:unsafe.Sizeof(*new(T))])))
 }
 

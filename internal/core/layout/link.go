@@ -84,11 +84,18 @@ type EnvelopeKind uint8
 // The kinds of envelope.
 const (
 	Eager     EnvelopeKind = 1 + iota // a message, with all its data
-	Offered                           // a message whose data waits for a grant, with its region.Place
+	Offered                           // a message whose data waits for a grant, with its Places
 	Data                              // the next chunk of the granted message
 	Written                           // the granted message is all in the lent buffer
 	Withdrawn                         // an offered message is not coming after all
 )
+
+// Places is the data of an offer: the region.Place of a message's source, and the bytes that its sender will write once
+// the message has been granted, if those could be the receiver's source.
+type Places struct{ Src, Dst, DstLen uint64 }
+
+// PlacesSize is the length of Places, which fits in its envelope's cache line.
+const PlacesSize = 24
 
 // firstLine is how much of a record shares a cache line with the ring's length word.
 const firstLine = 64 - 8

@@ -20,8 +20,8 @@
 //
 // exchange.go is the short way for short messages. send.go and recv.go are the two ends of
 // a link. choice.go picks a long message's recipe, copy.go follows it, and loan.go is the single
-// copy. match.go pairs messages with receives. wait.go has all the waiting, and giveup.go what
-// follows when it ends too soon.
+// copy. match.go pairs messages with receives, and overlap.go keeps their buffers apart. wait.go has
+// all the waiting, and giveup.go what follows when it ends too soon.
 package mail
 
 import (
@@ -54,6 +54,7 @@ type Request struct {
 	// These are set by the Box, for the send of a SendRecv.
 	mutual bool // the receive names the same peer
 	swap   bool // it may be eager up to tune.Mail's Swap
+	wary   bool // dst could be the src of the call that receives this
 }
 
 // Status describes a message that has arrived.
@@ -87,6 +88,8 @@ type Call struct {
 	state         state
 	node, waiting node[Call]
 	src, dst      *region.Region // held against Free
+	home          []byte         // a wary call's dst
+	spare         *[]byte        // which stands in for it
 
 	wakeup chan struct{}
 	timer  *time.Timer
@@ -127,6 +130,7 @@ type Box struct {
 	// Scratch.
 	copies [2]kernel.Copy
 	word   [wordSize]byte
+	offer  [1]layout.Places
 
 	menu
 	sender
@@ -200,6 +204,7 @@ func (b *Box) check(ctx context.Context, send, recv *Request) error {
 		}
 		send.mutual = send.Peer == recv.Peer
 		send.swap = !b.expectsLoan(send, recv)
+		send.wary = !send.mutual && region.InWindow(recv.Data)
 	}
 	if err := g.Err(ctx); err != nil {
 		return err
@@ -224,12 +229,17 @@ func (b *Box) start(send, recv *Request, sent bool) *Call {
 		c.send = transfer{Request: *send, call: c, pending: !sent}
 		c.src = region.Hold(send.Data)
 	}
+	if recv != nil {
+		c.recv = transfer{Request: *recv, call: c, pending: true}
+		c.dst = region.Hold(recv.Data)
+	}
+	if c.send.wary {
+		c.divert()
+	}
 	if c.send.pending {
 		b.submitSend(&c.send)
 	}
 	if recv != nil {
-		c.recv = transfer{Request: *recv, call: c, pending: true}
-		c.dst = region.Hold(recv.Data)
 		b.post(&c.recv)
 	}
 	if c.pending() {
@@ -245,7 +255,7 @@ func (b *Box) recycle(c *Call) {
 	c.src.Release()
 	c.dst.Release()
 	if len(b.spare) < keep && !c.pending() {
-		c.send, c.recv, c.src, c.dst = transfer{}, transfer{}, nil, nil
+		c.send, c.recv, c.src, c.dst, c.home, c.spare = transfer{}, transfer{}, nil, nil, nil, nil
 		b.spare = append(b.spare, c)
 	}
 }

@@ -37,7 +37,7 @@ type matcher struct {
 type message struct {
 	layout.Envelope
 	link    *inLink
-	data    []byte           // of an eager message, or the place of an offered one
+	data    []byte           // of an eager message, or the Places of an offered one
 	nodes   [4]node[message] // in the order of keys
 	taker   *transfer        // the receive that has claimed an offer
 	claimed node[message]

@@ -1,7 +1,6 @@
 package mail
 
 import (
-	"encoding/binary"
 	"maps"
 	"math/bits"
 	"slices"
@@ -10,7 +9,6 @@ import (
 	"github.com/huddle/huddle/internal/core/fault"
 	"github.com/huddle/huddle/internal/core/layout"
 	"github.com/huddle/huddle/internal/machine/buffer"
-	"github.com/huddle/huddle/internal/machine/region"
 	"github.com/huddle/huddle/ring"
 )
 
@@ -156,7 +154,7 @@ func (b *Box) peek(l *inLink) ([]byte, error) {
 // open acts on one record from l.
 func (b *Box) open(l *inLink, e *layout.Envelope, data []byte) error {
 	switch {
-	case b.isEager(e, data), e.Kind == layout.Offered && e.Tag >= 0 && e.Count >= 0 && len(data) == wordSize:
+	case b.isEager(e, data), e.Kind == layout.Offered && e.Tag >= 0 && e.Count >= 0 && len(data) == layout.PlacesSize:
 		b.arrive(l, e, data)
 	case e.Kind == layout.Withdrawn:
 		b.withdraw(l, e.ID)
@@ -253,15 +251,11 @@ func (b *Box) unclaim(m *message) {
 	}
 }
 
-// grant asks for the data of a claimed offer. If the receive's buffer overlaps the send's, the
-// data waits in a copy until the sender has read it all.
+// grant asks for the data of a claimed offer.
 func (b *Box) grant(m *message) {
 	if l, t := m.link, m.taker; !l.ended {
 		t.into = t.Data[:t.size()]
-		src, n := binary.NativeEndian.Uint64(m.data), uint64(t.size())
-		if dst, _ := region.Place(t.into); max(src, dst) < min(src, dst)+n {
-			t.into = make([]byte, n)
-		}
+		t.separate(layout.At[layout.Places](m.data))
 		b.lend(l, t.into)
 		l.shared.Grant.Store(2 * m.ID)
 		b.ring(l.peer)

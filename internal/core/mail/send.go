@@ -8,6 +8,7 @@ import (
 	"github.com/huddle/huddle/internal/core/job"
 	"github.com/huddle/huddle/internal/core/layout"
 	"github.com/huddle/huddle/internal/core/tune"
+	"github.com/huddle/huddle/internal/machine/buffer"
 	"github.com/huddle/huddle/internal/machine/cpu"
 	"github.com/huddle/huddle/internal/machine/region"
 	"github.com/huddle/huddle/internal/machine/stopwatch"
@@ -166,8 +167,11 @@ func (b *Box) putEnvelope(l *outLink, t *transfer) bool {
 		return b.putEager(l, &t.Request)
 	}
 	e.ID = l.lastID + 1
-	place, _ := region.Place(t.Data)
-	if !l.holds(min(len(t.Data), b.plan.Swap)) || !b.putWord(l, &e, place) {
+	offer := &b.offer[0]
+	offer.Src, _ = region.Place(t.Data)
+	offer.Dst, _ = region.Place(t.call.home)
+	offer.DstLen = uint64(len(t.call.home))
+	if !l.holds(min(len(t.Data), b.plan.Swap)) || !b.put(l, &e, buffer.Bytes(b.offer[:])) {
 		return false
 	}
 	l.lastID, t.id, l.offered[e.ID] = e.ID, e.ID, t
@@ -202,7 +206,7 @@ func (l *outLink) holds(n int) bool { return l.ring != nil && layout.RecordLen(n
 
 // mayBeEager reports whether a send is short enough, and l has the credit for it.
 func (b *Box) mayBeEager(l *outLink, r *Request) bool {
-	if len(r.Data) > b.plan.Swap || len(r.Data) > b.plan.Eager && !r.swap {
+	if r.wary || len(r.Data) > b.plan.Swap || len(r.Data) > b.plan.Eager && !r.swap {
 		return false
 	}
 	need, credit := l.spent+uint64(len(r.Data)+messageCost), uint64(b.plan.Credit)

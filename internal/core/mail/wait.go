@@ -80,6 +80,9 @@ func (b *Box) wait(ctx context.Context, c *Call, report *Report) (Status, error)
 	if c.pending() {
 		return status, w.giveUp(err)
 	}
+	if c.send.wary {
+		c.bringHome()
+	}
 	b.recycle(c)
 	return status, b.explain(ctx, err)
 }

@@ -1,6 +1,9 @@
 package region
 
-import "cmp"
+import (
+	"cmp"
+	"weak"
+)
 
 // A node is a treap of regions: a search tree by address, and a heap by a random priority,
 // which keeps it shallow. A node never changes. Each change copies the nodes on its path, so
@@ -9,6 +12,7 @@ type node struct {
 	start, end  uint64
 	priority    uint64
 	region      *Region
+	alive       weak.Pointer[byte] // in place of a region, for one of heapWindows
 	left, right *node
 }
 
