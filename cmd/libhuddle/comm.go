@@ -102,9 +102,12 @@ func join(ctx context.Context, config *C.huddle_config) (*collective.Comm, error
 // ask returns -1 if there is no such comm.
 func ask(id C.uintptr_t, f func(*collective.Comm) int) C.int {
 	n := -1
-	if c := comms.get(id); c != nil {
-		guard(c, func(*collective.Comm) error { n = f(c); return nil })
-	}
+	guard(comms.get(id), func(c *collective.Comm) error {
+		if c != nil {
+			n = f(c)
+		}
+		return nil
+	})
 	return C.int(n)
 }
 
@@ -144,7 +147,9 @@ func goAbort(id C.uintptr_t, cause *C.char) C.huddle_status {
 }
 
 //export goClose
-func goClose(id C.uintptr_t) C.huddle_status { return answer(comms.take(id).Close) }
+func goClose(id C.uintptr_t) C.huddle_status {
+	return answer(func() error { return comms.take(id).Close() })
+}
 
 //export goGroup
 func goGroup(id C.uintptr_t, origins *C.int, count C.size_t, name *C.char, timeout C.double, out *C.uintptr_t) C.huddle_status {
@@ -171,14 +176,12 @@ func goSetTimeouts(id C.uintptr_t, collectives, messages C.double) C.huddle_stat
 
 //export goLost
 func goLost(id C.uintptr_t, ranks *C.int, most C.size_t) C.size_t {
-	c := comms.get(id)
-	if c == nil {
-		return 0
-	}
-	lost := (*engine.Comm)(c).Lost()
-	stored := unsafe.Slice(ranks, min(most, C.size_t(len(lost))))
-	for i := range stored {
-		stored[i] = C.int(lost[i])
-	}
-	return C.size_t(len(lost))
+	return C.size_t(max(0, ask(id, func(c *collective.Comm) int {
+		lost := (*engine.Comm)(c).Lost()
+		stored := unsafe.Slice(ranks, min(most, C.size_t(len(lost))))
+		for i := range stored {
+			stored[i] = C.int(lost[i])
+		}
+		return len(lost)
+	})))
 }

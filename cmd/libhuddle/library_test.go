@@ -79,6 +79,11 @@ func TestFromC(t *testing.T) {
 		}
 	}
 
+	polling := w.compile(t, "testdata/polling.c", library, "-pthread")
+	for _, question := range []string{"lost", "rank_of_null"} {
+		t.Run("polling/"+question, func(t *testing.T) { run(t, polling, question) })
+	}
+
 	t.Run("symbols", func(t *testing.T) {
 		file, err := elf.Open(library)
 		if err != nil {
