@@ -19,7 +19,7 @@ type backend struct {
 	peers    []address // by rank
 
 	// The endpoint's lock guards the rest.
-	letters  []letter      // messages not yet received, oldest first
+	letters  inbox
 	left     map[int]int64 // the ranks that have closed, and the collectives that each finished
 	finished int64         // collectives
 	busy     bool          // in a collective
@@ -33,7 +33,7 @@ func (e *endpoint) newBackend() *backend {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.lastID++
-	b := &backend{endpoint: e, id: e.lastID, left: map[int]int64{}, sound: math.MaxInt64}
+	b := &backend{endpoint: e, id: e.lastID, letters: inbox{}, left: map[int]int64{}, sound: math.MaxInt64}
 	e.groups[b.id] = b
 	return b
 }
@@ -155,7 +155,7 @@ func (b *backend) leave() {
 	if b.busy {
 		b.breakAll(fault.Lost(b.Rank()), lost, b.Rank(), "")
 	}
-	b.closed, b.letters = true, nil
+	b.closed, b.letters = true, inbox{}
 	b.tellAll(head{verb: closed, from: int64(b.Rank()), count: b.finished}, nil)
 	b.retire()
 }

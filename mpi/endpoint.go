@@ -209,7 +209,7 @@ func (e *endpoint) lettersDue(ctx context.Context) (due int64, err error) {
 func (b *backend) deliver(l letter) {
 	switch from := int(l.from); l.verb {
 	case message:
-		b.letters = append(b.letters, l)
+		b.letters.add(l)
 	case taken:
 		b.endpoint.dataTags[l.dataTag] = true
 	case aborted:

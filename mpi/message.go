@@ -138,24 +138,20 @@ func (b *backend) Recv(ctx context.Context, dst tensor.Tensor, from, tag int) (s
 	}
 	defer b.endpoint.calls.Done()
 
-	var l letter
+	var l *filed
 	err = b.endpoint.await(ctx, nil, func() (bool, error) {
-		i := slices.IndexFunc(b.letters, func(l letter) bool {
-			return (from == collective.AnySource || l.from == int64(from)) && (tag == collective.AnyTag || l.tag == int64(tag))
-		})
-		if i < 0 || b.unusable() != nil {
+		if l = b.letters.first(pattern{from, tag}); l == nil || b.unusable() != nil {
 			return b.needs(from)()
 		}
 		if err := fault.Expiry(ctx); err != nil { // Better now than part of the way.
 			return false, err
 		}
-		l = b.letters[i]
 		status = tensor.Status{Source: int(l.from), Tag: int(l.tag), Count: int(l.count)}
 		if d := tensor.DType(l.dtype); d != dst.DType || status.Count > dst.Len() {
 			return false, fault.New(collective.ErrMismatch, []int{status.Source}, "%v: rank %d sent %d %v with tag %d, which do not fit %v",
 				collective.ErrMismatch, status.Source, status.Count, d, status.Tag, dst)
 		}
-		b.letters = slices.Delete(b.letters, i, i+1)
+		b.letters.remove(l)
 		return true, nil
 	})
 	if err != nil {
