@@ -127,14 +127,14 @@ func (a *avx2) loadConstants(patterns ...uint64) {
 		y := constants[i]
 		a.MOVQ(operand.U64(p), scratch)
 		a.VMOVQ(scratch, y.AsX())
-		a.VPBROADCASTQ(y.AsX(), a.widest(y))
+		a.VPBROADCASTQ(y.AsX(), sized(y, a.vector))
 		a.loaded[p] = y
 	}
 }
 
-// widest returns y at the width of the level's vectors.
-func (a *avx2) widest(y reg.VecPhysical) reg.VecPhysical {
-	if a.vector == zmmBytes {
+// sized returns the 512-bit register of y if a vector has that many bytes, and otherwise y.
+func sized(y reg.VecPhysical, bytes int) reg.VecPhysical {
+	if bytes == zmmBytes {
 		return z(y)
 	}
 	return y
@@ -352,7 +352,7 @@ func (a *avx2) loadScale(lane element) {
 	convert(scratch, x, one)
 	divide(x, one, x)
 	a.Label("broadcast")
-	broadcast(x, a.widest(scale))
+	broadcast(x, sized(scale, a.vector))
 	a.Label("scaled")
 }
 

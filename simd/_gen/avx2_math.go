@@ -213,7 +213,13 @@ func (a *avx2) finish(e element, i int) {
 }
 
 // canonical sets every bit of each NaN in x.
-func (a *avx2) canonical(lane element, x operand.Op) {
-	a.floatOps(lane).cmp(unordered, x, x, tmp0)
+func (a *avx2) canonical(lane element, x reg.VecPhysical) {
+	cmp := a.floatOps(lane).cmp
+	if x.Size() == zmmBytes {
+		cmp(unordered, x, x, chosen)
+		map[element]func(...operand.Op){float32s: a.VPTERNLOGD, float64s: a.VPTERNLOGQ}[lane](setAll, x, x, chosen, x)
+		return
+	}
+	cmp(unordered, x, x, tmp0)
 	a.VORPS(tmp0, x, x)
 }

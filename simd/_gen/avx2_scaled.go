@@ -28,21 +28,16 @@ func (a *avx2) conversion(c conversion) {
 	a.VBROADCASTSD(argument.Addr, scale)
 	if c.lane() == float32s {
 		a.VCVTSD2SS(x, x, x)
-		a.VBROADCASTSS(x, a.widest(scale))
+		a.VBROADCASTSS(x, sized(scale, a.vector))
 	}
-	lanes := ymmBytes / c.lane().size
-	a.loops([]int{4 * a.vector / c.lane().size, lanes, 1}, func(label string, elements int) {
-		if elements > 4*lanes {
-			a.scaledStep512(c.src, label)
-			return
-		}
-		a.scaledStep(c, label, max(elements/lanes, 1), min(elements, lanes))
-	})
+	size := c.lane().size
+	a.loops([]int{4 * a.vector / size, ymmBytes / size, 1}, func(label string, elements int) { a.scaledStep(c, label, elements) })
 }
 
-// scaledStep takes n vectors, in each of which that many lanes are in use.
-func (a *avx2) scaledStep(c conversion, label string, n, lanes int) {
+func (a *avx2) scaledStep(c conversion, label string, elements int) {
 	f := a.floatOps(c.lane())
+	lanes := min(elements, a.vector/c.lane().size) // in use in each vector
+	n, width := elements/lanes, lanes*c.lane().size
 	a.eachSource(label, c.src.size, func(first bool) {
 		for i := range n {
 			var from operand.Op = at(address, i*lanes*c.src.size)
@@ -50,16 +45,18 @@ func (a *avx2) scaledStep(c conversion, label string, n, lanes int) {
 				a.loadPart(at(address, 0), input, c.src.size)
 				from = input
 			}
+			sum := sized(acc[i], width)
 			if !first {
-				f.add(a.toLanes(c, from, tmp0), acc[i], acc[i])
-			} else if from = a.toLanes(c, from, acc[i]); from != acc[i] {
-				a.VMOVDQU(from, acc[i])
+				f.add(a.toLanes(c, from, sized(tmp0, width)), sum, sum)
+			} else if from = a.toLanes(c, from, sum); from != sum {
+				a.VMOVDQU(from, sum)
 			}
 		}
 	})
-	for _, y := range acc[:n] {
-		f.mul(scale, y, y)
-		a.fromLanes(c, y)
+	for i := range n {
+		sum := sized(acc[i], width)
+		f.mul(sized(scale, width), sum, sum)
+		a.fromLanes(c, sum)
 	}
 	a.storeAll(label, c.dst.size, n, lanes*c.dst.size)
 }
@@ -76,25 +73,19 @@ func (a *avx2) toLanes(c conversion, from operand.Op, y reg.VecPhysical) operand
 	if c.lane() == float64s {
 		singles = y.AsX()
 	}
-	if c.src.widens() {
-		a.toFloat32(c.src, from, singles)
-	} else {
+	switch c.src.kind {
+	case half:
+		a.VCVTPH2PS(from, singles)
+	case bfloat:
+		a.VPMOVZXWD(from, singles)
+		a.VPSLLD(operand.U8(16), singles, singles)
+	default:
 		singles = from
 	}
 	if c.lane() == float64s {
 		a.VCVTPS2PD(singles, y)
 	}
 	return y
-}
-
-// toFloat32 converts 16-bit floats, and keeps their order.
-func (a *avx2) toFloat32(e element, from, to operand.Op) {
-	if e.kind == half {
-		a.VCVTPH2PS(from, to)
-		return
-	}
-	a.VPMOVZXWD(from, to)
-	a.VPSLLD(operand.U8(16), to, to)
 }
 
 // fromLanes rounds y to the destination's type, and packs it at the start of y.

@@ -75,7 +75,7 @@ func (a *avx2) step512(e element, label string) {
 		if e.widens() {
 			a.finish512(e, acc[i], acc[i+4])
 		} else {
-			a.canonical512(e, z(acc[i]))
+			a.canonical(e, z(acc[i]))
 		}
 	}
 	a.storeAll(label, 1, n, zmmBytes)
@@ -123,36 +123,4 @@ func (a *avx2) finish512(e element, first, second reg.VecPhysical) {
 	a.VPANDD(z(a.loaded[abs16]), x, tmp)
 	a.VPCMPUW(greater, z(a.loaded[repeat16(e.infinity())]), tmp, chosen)
 	a.VPBLENDMW(allOnes, x, chosen, z(first))
-}
-
-// canonical512 sets every bit of each NaN in x.
-func (a *avx2) canonical512(lane element, x operand.Op) {
-	a.floatOps(lane).cmp(unordered, x, x, chosen)
-	if lane == float64s {
-		a.VPTERNLOGQ(setAll, x, x, chosen, x)
-	} else {
-		a.VPTERNLOGD(setAll, x, x, chosen, x)
-	}
-}
-
-// scaledStep512 is scaledStep for four vectors of 16-bit floats into float32.
-func (a *avx2) scaledStep512(e element, label string) {
-	const n = 4
-	a.eachSource(label, e.size, func(first bool) {
-		for i := range n {
-			from, into := at(address, i*ymmBytes), z(tmp0)
-			if first {
-				into = z(acc[i])
-			}
-			a.toFloat32(e, from, into)
-			if !first {
-				a.VADDPS(into, z(acc[i]), z(acc[i]))
-			}
-		}
-	})
-	for _, y := range acc[:n] {
-		a.VMULPS(z(scale), z(y), z(y))
-		a.canonical512(float32s, z(y))
-	}
-	a.storeAll(label, float32s.size, n, zmmBytes)
 }
