@@ -153,17 +153,19 @@ func at(base reg.Register, displacement int) operand.Mem {
 	return operand.Mem{Base: base, Disp: displacement}
 }
 
-// loadPart reads 1, 2, 4 or 8 bytes into y, and clears the rest of it.
-func (a *avx2) loadPart(from operand.Mem, y reg.VecPhysical, bytes int) {
+// loadPart reads 1, 2, 4 or 8 bytes at address into input, clears the rest of it, and returns it.
+func (a *avx2) loadPart(bytes int) operand.Op {
+	from := at(address, 0)
 	switch bytes {
 	case 8:
-		a.VMOVQ(from, y.AsX())
+		a.VMOVQ(from, input.AsX())
 	case 4:
-		a.VMOVD(from, y.AsX())
+		a.VMOVD(from, input.AsX())
 	default:
 		map[int]func(m, r operand.Op){1: a.MOVBLZX, 2: a.MOVWLZX}[bytes](from, reg.R12L)
-		a.VMOVD(reg.R12L, y.AsX())
+		a.VMOVD(reg.R12L, input.AsX())
 	}
+	return input
 }
 
 // store writes the first bytes of y, a power of two.
@@ -298,17 +300,12 @@ func (a *avx2) step(r reduction, label string, bytes int) {
 	}
 	n := max(bytes/ymmBytes, 1)
 	a.eachSource(label, 1, func(first bool) {
-		use := a.fold
-		if first {
-			use = a.start
-		}
-		if bytes < ymmBytes {
-			a.loadPart(at(address, 0), input, bytes)
-			use(r, 0, input)
-			return
-		}
 		for i := range n {
-			use(r, i, at(address, i*ymmBytes))
+			var from operand.Op = at(address, i*ymmBytes)
+			if bytes < ymmBytes {
+				from = a.loadPart(bytes)
+			}
+			a.fold(r, i, from, first)
 		}
 	})
 	if r.divides() {

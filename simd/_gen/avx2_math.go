@@ -81,18 +81,13 @@ func (a *avx2) widen(e element, from operand.Op, first, second reg.VecPhysical, 
 	done(1)
 }
 
-// start sets the accumulators of vector i from the first source.
-func (a *avx2) start(r reduction, i int, from operand.Op) {
-	if r.widens() {
-		a.widen(r.element, from, acc[i], acc[i+4], func(int) {})
-		return
-	}
-	a.VMOVDQU(from, acc[i])
-}
-
-// fold combines a later source into the accumulators of vector i.
-func (a *avx2) fold(r reduction, i int, from operand.Op) {
+// fold sets the accumulators of vector i from the first source, or combines a later one into them.
+func (a *avx2) fold(r reduction, i int, from operand.Op, first bool) {
 	switch {
+	case first && r.widens():
+		a.widen(r.element, from, acc[i], acc[i+4], func(int) {})
+	case first:
+		a.VMOVDQU(from, acc[i])
 	case r.widens():
 		a.widen(r.element, from, tmp0, tmp0, func(which int) { a.foldFloat(r, acc[i+4*which], tmp0) })
 	case r.isFloat():

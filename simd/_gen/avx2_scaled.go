@@ -42,8 +42,7 @@ func (a *avx2) scaledStep(c conversion, label string, elements int) {
 		for i := range n {
 			var from operand.Op = at(address, i*lanes*c.src.size)
 			if lanes == 1 {
-				a.loadPart(at(address, 0), input, c.src.size)
-				from = input
+				from = a.loadPart(c.src.size)
 			}
 			sum := sized(acc[i], width)
 			if !first {
