@@ -53,10 +53,6 @@ func (n *neon) emit(format string, args ...any) { fmt.Fprintf(n, "\t"+format+"\n
 
 func (n *neon) label(name string) { fmt.Fprintf(n, "%s:\n", name) }
 
-func (n *neon) function(name, params string, argBytes int) {
-	fmt.Fprintf(n, "\n// func %s%s\nTEXT ·%[1]s(SB), NOSPLIT, $0-%[3]d\n", name, params, argBytes)
-}
-
 // vectors returns the assembler's list of count registers from first on.
 func vectors(first, count int) string {
 	names := make([]string, count)
@@ -95,7 +91,10 @@ func (n *neon) store(first, bytes int) {
 
 func laneName(bytes int) string { return map[int]string{1: "B", 2: "H", 4: "S", 8: "D"}[bytes] }
 
-func (n *neon) loadArrays() {
+// function emits a kernel that produces e, around body. Its arithmetic is IEEE 754's, whatever
+// C code has done to this thread. It writes FPCR only if it must, because that is slow.
+func (n *neon) function(name, params string, e element, body func()) {
+	fmt.Fprintf(n, "\n// func %s%s\nTEXT ·%[1]s(SB), NOSPLIT, $0-72\n", name, params)
 	n.emit("MOVD dsts_base+0(FP), R0")
 	n.emit("MOVD dsts_len+8(FP), R1")
 	n.emit("ADD R1<<3, R0, R1")
@@ -104,35 +103,27 @@ func (n *neon) loadArrays() {
 	n.emit("ADD R3<<3, R2, R3")
 	n.emit("MOVD off+48(FP), R4")
 	n.emit("MOVD end+56(FP), R5")
-}
-
-// inDefaultMode emits body so that its arithmetic is IEEE 754's, whatever C code has
-// done to this thread. It writes FPCR only if it must, because that is slow.
-func (n *neon) inDefaultMode(body func()) {
-	n.emit("MRS FPCR, R11")
-	n.emit("CBZ R11, 2(PC)")
-	n.emit("MSR ZR, FPCR")
+	n.loadConstants(e)
+	if e.isFloat() {
+		n.emit("MRS FPCR, R11")
+		n.emit("CBZ R11, 2(PC)")
+		n.emit("MSR ZR, FPCR")
+	}
 	body()
-	n.emit("CBZ R11, 2(PC)")
-	n.emit("MSR R11, FPCR")
+	if e.isFloat() {
+		n.emit("CBZ R11, 2(PC)")
+		n.emit("MSR R11, FPCR")
+	}
+	n.emit("RET")
 }
 
 func (n *neon) reduction(r reduction) {
-	n.function(r.symbol(), reduceParams, 72)
-	n.loadArrays()
-	n.loadConstants(r.element)
-	body := func() {
+	n.function(r.symbol(), reduceParams, r.element, func() {
 		if r.divides() {
 			n.loadScale(r.lane())
 		}
 		n.loops(r.steps(neonBytes), func(label string, bytes int) { n.step(r, label, bytes) })
-	}
-	if r.isFloat() {
-		n.inDefaultMode(body)
-	} else {
-		body()
-	}
-	n.emit("RET")
+	})
 }
 
 // loops takes R4 up to R5 in steps of each width in turn.
@@ -221,17 +212,19 @@ func (n *neon) branchOnDivisor(one, inexact string) {
 
 // loadScale fills vScale with the divisor, or with its reciprocal if that is exact.
 func (n *neon) loadScale(lane element) {
-	precision, shape := "S", "S4"
-	if lane == float64s {
-		precision, shape = "D", "D2"
-	}
+	precision := laneName(lane.size)
 	n.emit("MOVD by+64(FP), R8")
 	n.emit("SCVTF%s R8, F%d", precision, vScale)
 	n.branchOnDivisor("scaleReady", "scaleReady")
 	n.emit("FMOV%s $1.0, F%d", precision, vTmp0)
 	n.emit("FDIV%s F%d, F%d, F%[2]d", precision, vScale, vTmp0)
 	n.label("scaleReady")
-	n.emit("VDUP V%d.%s[0], V%[1]d.%[3]s", vScale, precision, shape)
+	n.spreadScale(lane)
+}
+
+// spreadScale copies the first lane of vScale to the others.
+func (n *neon) spreadScale(lane element) {
+	n.emit("VDUP V%d.%s[0], V%[1]d.%[2]s%d", vScale, laneName(lane.size), neonBytes/lane.size)
 }
 
 func (n *neon) divide(e element, label string, count int) {

@@ -3,20 +3,14 @@ package main
 // conversion emits a kernel whose offsets count elements. A step is eight vectors of
 // the lane type, or one element.
 func (n *neon) conversion(c conversion) {
-	n.function(c.symbol(), scaledParams, 72)
-	n.loadArrays()
-	n.loadConstants(c.dst)
-	n.inDefaultMode(func() {
+	n.function(c.symbol(), scaledParams, c.dst, func() {
 		n.emit("FMOVD scale+64(FP), F%d", vScale)
 		if c.lane() == float32s {
 			n.emit("FCVTDS F%d, F%[1]d", vScale)
-			n.emit("VDUP V%d.S[0], V%[1]d.S4", vScale)
-		} else {
-			n.emit("VDUP V%d.D[0], V%[1]d.D2", vScale)
 		}
+		n.spreadScale(c.lane())
 		n.loops([]int{8 * neonBytes / c.lane().size, 1}, func(label string, elements int) { n.scaledStep(c, label, elements) })
 	})
-	n.emit("RET")
 }
 
 // scaledStep accumulates in V0 and on, in the order of the elements.
