@@ -48,13 +48,13 @@ type avx2 struct {
 
 func newAVX2(k kernels) *avx2 { return &avx2{Context: build.NewContext(), kernels: k} }
 
-func assembleAVX2(k kernels) ([]byte, error) {
+func assembleAVX2(k kernels) []byte {
 	a := newAVX2(k)
 	a.copyBlocks()
 	return a.assemble()
 }
 
-func (a *avx2) assemble() ([]byte, error) {
+func (a *avx2) assemble() []byte {
 	for _, r := range a.reductions {
 		a.reduction(r)
 	}
@@ -64,19 +64,13 @@ func (a *avx2) assemble() ([]byte, error) {
 	for _, c := range a.conversions {
 		a.conversion(c)
 	}
-	file, err := a.Result()
-	if err != nil {
-		return nil, err
-	}
+	file := must(a.Result())
 	if err := pass.Compile.Execute(file); err != nil {
-		return nil, err
+		panic(err)
 	}
-	text, err := printer.NewGoAsm(printer.Config{}).Print(file)
-	if err != nil {
-		return nil, err
-	}
+	text := must(printer.NewGoAsm(printer.Config{}).Print(file))
 	_, body, _ := bytes.Cut(text, []byte("\n\n")) // drop avo's own header
-	return append([]byte(header), body...), nil
+	return append([]byte(header), body...)
 }
 
 func (a *avx2) function(name, signature string) {

@@ -21,11 +21,7 @@ func (a *avx2) conversion(c conversion) {
 	a.loadConstants(patterns...)
 
 	x := scale.AsX()
-	argument, err := a.Param("scale").Resolve()
-	if err != nil {
-		panic(err)
-	}
-	a.VBROADCASTSD(argument.Addr, scale)
+	a.VBROADCASTSD(must(a.Param("scale").Resolve()).Addr, scale)
 	if c.lane() == float32s {
 		a.VCVTSD2SS(x, x, x)
 		a.VBROADCASTSS(x, sized(scale, a.vector))

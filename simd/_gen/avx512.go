@@ -28,7 +28,7 @@ var (
 func z(y reg.VecPhysical) reg.VecPhysical { return y.AsZ().(reg.VecPhysical) }
 
 // assembleAVX512 emits the twins.
-func assembleAVX512(k kernels) ([]byte, error) {
+func assembleAVX512(k kernels) []byte {
 	a := newAVX2(k)
 	a.swapTable = operand.NewDataAddr(operand.NewStaticSymbol("swapWords"), 0)
 	a.StaticGlobal("swapWords")

@@ -13,11 +13,7 @@ import (
 )
 
 func TestCommittedFilesAreCurrent(t *testing.T) {
-	files, err := generate()
-	if err != nil {
-		t.Fatal(err)
-	}
-	for name, want := range files {
+	for name, want := range generate() {
 		got, err := os.ReadFile(filepath.Join(kernelDir, name))
 		if err != nil {
 			t.Fatal(err)
@@ -29,10 +25,7 @@ func TestCommittedFilesAreCurrent(t *testing.T) {
 }
 
 func TestWordsDisassembleToTheirComments(t *testing.T) {
-	text, err := assembleNEON(neonKernels())
-	if err != nil {
-		t.Fatal(err)
-	}
+	text := assembleNEON(neonKernels())
 	words := regexp.MustCompile(`WORD \$(\w+) // (.*)`).FindAllStringSubmatch(string(text), -1)
 	if all := bytes.Count(text, []byte("WORD")); all == 0 || len(words) != all {
 		t.Fatalf("%d of %d WORDs have a comment", len(words), all)

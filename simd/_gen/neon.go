@@ -37,7 +37,7 @@ const (
 // arithmetic inside them.
 type neon struct{ bytes.Buffer }
 
-func assembleNEON(k kernels) ([]byte, error) {
+func assembleNEON(k kernels) []byte {
 	n := &neon{}
 	n.WriteString(header + "#include \"textflag.h\"\n")
 	for _, r := range k.reductions {
@@ -46,7 +46,7 @@ func assembleNEON(k kernels) ([]byte, error) {
 	for _, c := range k.conversions {
 		n.conversion(c)
 	}
-	return n.Bytes(), nil
+	return n.Bytes()
 }
 
 func (n *neon) emit(format string, args ...any) { fmt.Fprintf(n, "\t"+format+"\n", args...) }

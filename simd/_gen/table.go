@@ -160,7 +160,7 @@ func repeat16(x uint16) uint64 { return uint64(x) * 0x0001_0001_0001_0001 }
 
 // kernels is what one level has.
 type kernels struct {
-	level, arch       string
+	level             string
 	suffix            string // of their names
 	vector            int    // bytes
 	reductions, woven []reduction
@@ -173,19 +173,19 @@ func keep[T any](all []T, wanted func(T) bool) []T {
 
 // avx2Kernels weaves the sums of floats, which are what training spends its time on.
 func avx2Kernels() kernels {
-	return kernels{"avx2", "amd64", "", ymmBytes, reductions(), keep(reductions(), reduction.divides), conversions()}
+	return kernels{"avx2", "", ymmBytes, reductions(), keep(reductions(), reduction.divides), conversions()}
 }
 
 // avx512Kernels has the sums of floats, and the scaled sums of 16-bit floats into float32.
 func avx512Kernels() kernels {
 	sums := keep(reductions(), reduction.divides)
 	widening := keep(conversions(), func(c conversion) bool { return c.src.widens() && c.dst == float32s })
-	return kernels{"avx512", "amd64", "AVX512", zmmBytes, sums, sums, widening}
+	return kernels{"avx512", "AVX512", zmmBytes, sums, sums, widening}
 }
 
 // neonKernels leaves out the 64-bit product: NEON has no such multiply, and
 // building it from 32-bit ones takes more instructions than two scalar MULs.
 func neonKernels() kernels {
 	most := keep(reductions(), func(r reduction) bool { return r.op != opProduct || r.element != int64s })
-	return kernels{"neon", "arm64", "", neonBytes, most, nil, conversions()}
+	return kernels{"neon", "", neonBytes, most, nil, conversions()}
 }
