@@ -17,11 +17,8 @@ const module = "github.com/huddle/huddle"
 func isInternal(pkg string) bool { return strings.Contains(pkg+"/", "/internal/") }
 
 // exported lists the API of the importable packages of the module in dir.
-func exported(dir string) ([]string, error) {
-	out, err := goCommand("list", "-C", dir, "-export", "-deps", "-f", "{{.ImportPath}}\t{{.Name}}\t{{.DepOnly}}\t{{.Export}}", "./...")
-	if err != nil {
-		return nil, err
-	}
+func exported(dir string) (lines []string) {
+	out := goCommand("list", "-C", dir, "-export", "-deps", "-f", "{{.ImportPath}}\t{{.Name}}\t{{.DepOnly}}\t{{.Export}}", "./...")
 	compiled := map[string]string{}
 	var public []string
 	for line := range strings.Lines(out) {
@@ -32,19 +29,11 @@ func exported(dir string) ([]string, error) {
 		}
 	}
 	imp := importer.ForCompiler(token.NewFileSet(), "gc", func(name string) (io.ReadCloser, error) { return os.Open(compiled[name]) })
-	var lines []string
 	for _, name := range public {
-		pkg, err := imp.Import(name)
-		if err != nil {
-			return nil, err
-		}
-		more, err := describe(pkg)
-		if err != nil {
-			return nil, err
-		}
-		lines = append(lines, more...)
+		pkg := must(imp.Import(name))
+		lines = append(lines, must(describe(pkg))...)
 	}
-	return lines, nil
+	return lines
 }
 
 // describe returns a line for each thing that pkg promises. Whatever may be added

@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"os"
 	"regexp"
 	"strings"
 )
@@ -13,11 +12,6 @@ var (
 	cWord     = regexp.MustCompile(` ?\w+`)
 	cTypeWord = regexp.MustCompile(`^ ?(typedef|struct|const|unsigned|void|char|int|long|float|double|huddle_\w+|\w+_t)$`)
 )
-
-func cHeader() ([]string, error) {
-	source, err := os.ReadFile("cmd/libhuddle/huddle.h")
-	return cDeclarations(string(source)), err
-}
 
 // cDeclarations lists what a compiled C program depends on: each constant's value, each
 // field's place, and each function's types. It knows only the C that huddle.h is written in.

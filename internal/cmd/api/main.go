@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
 )
@@ -24,30 +25,19 @@ func main() {
 	update := flag.Bool("update", false, "add new lines to "+listing)
 	flag.Parse()
 
-	var current []string
-	for _, list := range []func() ([]string, error){
-		func() ([]string, error) { return exported(".") },
-		func() ([]string, error) { return exported("mpi") },
-		commandFlags,
-		outputFields,
-		variables,
-		cHeader,
-		pythonPackage,
-	} {
-		lines, err := list()
-		if err != nil {
-			log.Fatal(err)
-		}
-		current = append(current, lines...)
-	}
+	current := slices.Concat(
+		exported("."),
+		exported("mpi"),
+		commandFlags(),
+		outputFields(),
+		variables(goSource()),
+		cDeclarations(read("cmd/libhuddle/huddle.h")),
+		must(pythonNames(pythonSource())),
+	)
 	slices.Sort(current)
 	current = slices.Compact(current)
 
-	text, err := os.ReadFile(listing)
-	if err != nil {
-		log.Fatal(err)
-	}
-	promised := strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' })
+	promised := items(read(listing), "\n")
 	if broken := missing(promised, current); len(broken) > 0 {
 		log.Fatalf("these promises in %s no longer hold:\n%s", listing, strings.Join(broken, "\n"))
 	}
@@ -66,4 +56,31 @@ func main() {
 // missing returns the lines of want that have lacks.
 func missing(want, have []string) []string {
 	return slices.DeleteFunc(slices.Clone(want), func(line string) bool { return slices.Contains(have, line) })
+}
+
+// must returns x, or ends the program with err.
+func must[T any](x T, err error) T {
+	if err != nil {
+		log.Fatal(err)
+	}
+	return x
+}
+
+// read returns the text of the files, each after a newline.
+func read(paths ...string) string {
+	var text strings.Builder
+	for _, path := range paths {
+		fmt.Fprintf(&text, "\n%s", must(os.ReadFile(path)))
+	}
+	return text.String()
+}
+
+func goCommand(args ...string) string {
+	cmd := exec.Command("go", args...)
+	cmd.Stderr = os.Stderr
+	out, err := cmd.Output()
+	if err != nil {
+		log.Fatalf("go %s: %v", strings.Join(args, " "), err)
+	}
+	return string(out)
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -15,27 +14,15 @@ var (
 	pyBracket = regexp.MustCompile(`\[[^][]*\]`)
 )
 
-func pythonPackage() ([]string, error) {
-	paths, _ := filepath.Glob("python/src/huddle/*.py") // Only a bad pattern is an error.
-	nested, _ := filepath.Glob("python/src/huddle/*/*.py")
-	var source strings.Builder
-	for _, path := range append(paths, nested...) {
-		text, err := os.ReadFile(path)
-		if err != nil {
-			return nil, err
-		}
-		source.WriteString("\n" + string(text))
-	}
-	return pythonNames(source.String())
+func pythonSource() string {
+	return read(append(must(filepath.Glob("python/src/huddle/*.py")), must(filepath.Glob("python/src/huddle/*/*.py"))...)...)
 }
 
 // pythonNames lists the backend's name, the variables, and what __all__ exports: each
 // function's parameters and each dataclass's fields.
 func pythonNames(source string) (lines []string, err error) {
 	add := func(format string, args ...any) { lines = append(lines, "python: "+fmt.Sprintf(format, args...)) }
-	for _, name := range variableName.FindAllStringSubmatch(source, -1) {
-		lines = append(lines, "variable: "+name[1])
-	}
+	lines = variables(source)
 	for _, name := range pyBackend.FindAllStringSubmatch(source, -1) {
 		add("backend %s", name[1])
 	}

@@ -2,9 +2,6 @@ package main
 
 import (
 	"cmp"
-	"fmt"
-	"os"
-	"os/exec"
 	"reflect"
 	"regexp"
 	"slices"
@@ -22,28 +19,13 @@ var (
 	privateName = regexp.MustCompile(`^HUDDLE_(TEST_.*|SELF_TEST|BENCH_.*)$`)
 )
 
-func goCommand(args ...string) (string, error) {
-	cmd := exec.Command("go", args...)
-	cmd.Stderr = os.Stderr
-	out, err := cmd.Output()
-	if err != nil {
-		return "", fmt.Errorf("go %s: %w", strings.Join(args, " "), err)
-	}
-	return string(out), nil
-}
-
 // commandFlags lists the huddle command's subcommands and flags, from its help.
-func commandFlags() (lines []string, err error) {
-	help, err := goCommand("run", "./cmd/huddle", "help")
-	if err != nil {
-		return nil, err
-	}
+func commandFlags() (lines []string) {
+	help := goCommand("run", "./cmd/huddle", "help")
 	for _, command := range commandLine.FindAllStringSubmatch(help, -1) {
 		name := "command: huddle " + command[1]
 		lines = append(lines, name)
-		if help, err = goCommand("run", "./cmd/huddle", command[1], "-h"); err != nil {
-			return nil, err
-		}
+		help := goCommand("run", "./cmd/huddle", command[1], "-h")
 		for _, flag := range flagLine.FindAllStringSubmatch(help, -1) {
 			line := name + " " + flag[1]
 			if flag[2] != "" {
@@ -52,16 +34,16 @@ func commandFlags() (lines []string, err error) {
 			lines = append(lines, line)
 		}
 	}
-	return lines, nil
+	return lines
 }
 
 // outputFields lists what the huddle command prints with -json.
-func outputFields() ([]string, error) {
+func outputFields() []string {
 	return slices.Concat(
 		jsonFields("json: huddle bench ", reflect.TypeFor[bench.Row]()),
 		jsonFields("json: huddle inspect .jobs", reflect.TypeFor[[]inspect.Job]()),
 		jsonFields("json: huddle top .jobs", reflect.TypeFor[[]inspect.Activity]()),
-	), nil
+	)
 }
 
 // jsonFields returns a line for each number, string or boolean in a t, with its path
@@ -83,24 +65,18 @@ func jsonFields(path string, t reflect.Type) (lines []string) {
 	return []string{path + " " + strings.TrimRight(t.Kind().String(), "0123456789")}
 }
 
-// variables lists the environment variables named in the source of the library
-// and the command.
-func variables() (lines []string, err error) {
+// goSource returns the source of the library and the command.
+func goSource() string {
 	const files = `{{if and .Module .Module.Main}}{{range .GoFiles}}{{$.Dir}}/{{.}}{{"\n"}}{{end}}{{end}}`
-	out, err := goCommand("list", "-deps", "-f", files, "./cmd/huddle", "./collective/...")
-	if err != nil {
-		return nil, err
-	}
-	for _, path := range strings.FieldsFunc(out, func(r rune) bool { return r == '\n' }) {
-		source, err := os.ReadFile(path)
-		if err != nil {
-			return nil, err
-		}
-		for _, name := range variableName.FindAllStringSubmatch(string(source), -1) {
-			if !privateName.MatchString(name[1]) {
-				lines = append(lines, "variable: "+name[1])
-			}
+	return read(items(goCommand("list", "-deps", "-f", files, "./cmd/huddle", "./collective/..."), "\n")...)
+}
+
+// variables lists the environment variables named in source, which is Go or Python.
+func variables(source string) (lines []string) {
+	for _, name := range variableName.FindAllStringSubmatch(source, -1) {
+		if !privateName.MatchString(name[1]) {
+			lines = append(lines, "variable: "+name[1])
 		}
 	}
-	return lines, nil
+	return lines
 }
