@@ -155,10 +155,7 @@ var qualified = regexp.MustCompile(`(\w[\w./-]*)\.(\w+)`)
 // typ is types.TypeString without the names of parameters, which may change. A type
 // from another module keeps its package's whole path.
 func (d *describer) typ(t types.Type) string {
-	if sig, ok := t.(*types.Signature); ok {
-		return "func" + d.signature(sig)
-	}
-	return qualified.ReplaceAllStringFunc(types.TypeString(t, nil), func(full string) string {
+	return qualified.ReplaceAllStringFunc(types.TypeString(unnamed(t), nil), func(full string) string {
 		match := qualified.FindStringSubmatch(full)
 		from, name := match[1], match[2]
 		if isInternal(from) || !token.IsExported(name) {
@@ -174,27 +171,24 @@ func (d *describer) typ(t types.Type) string {
 	})
 }
 
-func (d *describer) signature(sig *types.Signature) string {
-	params := d.tuple(sig.Params())
-	if last := len(params) - 1; sig.Variadic() {
-		params[last] = "..." + strings.TrimPrefix(params[last], "[]")
+// unnamed returns t, but a function without its type parameters or the names of its parameters.
+func unnamed(t types.Type) types.Type {
+	sig, ok := t.(*types.Signature)
+	if !ok {
+		return t
 	}
-	text := d.typeParams(sig.TypeParams()) + "(" + strings.Join(params, ", ") + ")"
-	switch results := d.tuple(sig.Results()); len(results) {
-	case 0:
-		return text
-	case 1:
-		return text + " " + results[0]
-	default:
-		return text + " (" + strings.Join(results, ", ") + ")"
+	strip := func(tuple *types.Tuple) *types.Tuple {
+		var vars []*types.Var
+		for v := range tuple.Variables() {
+			vars = append(vars, types.NewParam(token.NoPos, nil, "", unnamed(v.Type())))
+		}
+		return types.NewTuple(vars...)
 	}
+	return types.NewSignatureType(nil, nil, nil, strip(sig.Params()), strip(sig.Results()), sig.Variadic())
 }
 
-func (d *describer) tuple(t *types.Tuple) (list []string) {
-	for v := range t.Variables() {
-		list = append(list, d.typ(v.Type()))
-	}
-	return list
+func (d *describer) signature(sig *types.Signature) string {
+	return d.typeParams(sig.TypeParams()) + strings.TrimPrefix(d.typ(sig), "func")
 }
 
 func (d *describer) typeParams(params *types.TypeParamList) string {
