@@ -17,16 +17,9 @@ import (
 // The colours are mid-tones on no background, to suit light and dark pages alike.
 const ink = "#7b828c"
 
-type point struct {
-	bytes int
-	time  float64 // µs
-}
-
 type curve struct {
-	label  string
-	style  string // the SVG attributes of its line
-	colour string
-	points []point // by size
+	contender
+	times []float64 // µs, at each of the chart's sizes
 }
 
 // chart draws a suite of one call, at the distance where the most sizes can be judged.
@@ -42,40 +35,31 @@ func (all results) chart(s suite) (string, error) {
 		return "", errors.New("there were too few turns for a chart; raise -time")
 	}
 	slices.SortFunc(rows, func(a, b row) int { return a.Bytes - b.Bytes })
+	rows = slices.Compact(rows)
 	var curves []curve
 	for _, c := range all.contenders {
-		v := curve{label: c.name, colour: c.colour, style: `stroke-width="1.5"`}
-		if c.mpi == nil {
-			v.style = `stroke-width="3"`
-		}
 		if c.canRun(s.ranks) {
+			v := curve{contender: c}
 			for _, r := range rows {
-				v.points = append(v.points, point{r.Bytes, bench.Median(all.turns[heat{r, at, c.name}])})
+				v.times = append(v.times, bench.Median(all.turns[heat{r, at, c.name}]))
 			}
 			curves = append(curves, v)
 		}
 	}
-	return draw(fmt.Sprintf("Time of one %s, %d processes, %s, on %s", s.calls[0], s.ranks, strings.ToLower(distanceNames[at]), cpuName()), curves), nil
+	return draw(fmt.Sprintf("Time of one %s, %d processes, %s, on %s", s.calls[0], s.ranks, strings.ToLower(distanceNames[at]), cpuName()), rows, curves), nil
 }
 
 // draw plots time against size, both on logarithmic axes, and names each curve
 // at its end.
-func draw(title string, curves []curve) string {
+func draw(title string, rows []row, curves []curve) string {
 	const width, height, left, right, top, bottom, lineHeight = 800, 460, 70, 660, 45, 405, 16
-	var sizes []int
 	var times []float64
 	for _, c := range curves {
-		for _, p := range c.points {
-			sizes, times = append(sizes, p.bytes), append(times, p.time)
-		}
+		times = append(times, c.times...)
 	}
-	slices.Sort(sizes)
-	sizes = slices.Compact(sizes)
 	lo, hi := math.Floor(math.Log10(slices.Min(times))), math.Floor(math.Log10(slices.Max(times)))+1
-	x := func(bytes int) float64 {
-		first := float64(sizes[0])
-		return left + (right-left)*math.Log(float64(bytes)/first)/math.Log(float64(slices.Max(sizes))/first)
-	}
+	first, last := float64(rows[0].Bytes), float64(rows[len(rows)-1].Bytes)
+	x := func(r row) float64 { return left + (right-left)*math.Log(float64(r.Bytes)/first)/math.Log(last/first) }
 	y := func(time float64) float64 { return bottom - (bottom-top)*(math.Log10(time)-lo)/(hi-lo) }
 
 	var b strings.Builder
@@ -95,26 +79,30 @@ func draw(title string, curves []curve) string {
 		text(left-8, y(time), "end", ink, powerOfTen(int(decade)))
 	}
 	labelled := math.Inf(-1)
-	for _, bytes := range sizes {
-		grid(fmt.Sprintf("M%%.1f %dV%d", top, bottom), x(bytes))
-		if x(bytes)-labelled > 60 {
-			labelled = x(bytes)
-			text(labelled, bottom+16, "middle", ink, sizeName(bytes))
+	for _, r := range rows {
+		grid(fmt.Sprintf("M%%.1f %dV%d", top, bottom), x(r))
+		if x(r)-labelled > 60 {
+			labelled = x(r)
+			text(labelled, bottom+16, "middle", ink, sizeName(r.Bytes))
 		}
 	}
 
-	end := func(c curve) float64 { return y(c.points[len(c.points)-1].time) }
+	end := func(c curve) float64 { return y(c.times[len(rows)-1]) }
 	labelY := math.Inf(-1)
 	for _, c := range slices.SortedFunc(slices.Values(curves), func(a, b curve) int { return cmp.Compare(end(a), end(b)) }) {
-		var line []string
-		for _, p := range c.points {
-			line = append(line, fmt.Sprintf("%.1f,%.1f", x(p.bytes), y(p.time)))
-			fmt.Fprintf(&b, `<circle cx="%.1f" cy="%.1f" r="3" fill="%s"/>`+"\n", x(p.bytes), y(p.time), c.colour)
+		style := `stroke-width="1.5"`
+		if c.mpi == nil {
+			style = `stroke-width="3"`
 		}
-		fmt.Fprintf(&b, `<polyline points="%s" fill="none" stroke="%s" %s/>`+"\n", strings.Join(line, " "), c.colour, c.style)
+		var line []string
+		for i, r := range rows {
+			line = append(line, fmt.Sprintf("%.1f,%.1f", x(r), y(c.times[i])))
+			fmt.Fprintf(&b, `<circle cx="%.1f" cy="%.1f" r="3" fill="%s"/>`+"\n", x(r), y(c.times[i]), c.colour)
+		}
+		fmt.Fprintf(&b, `<polyline points="%s" fill="none" stroke="%s" %s/>`+"\n", strings.Join(line, " "), c.colour, style)
 		labelY = max(end(c), labelY+lineHeight)
-		fmt.Fprintf(&b, `<path d="M%d %.1fh22" stroke="%s" %s/>`+"\n", right+10, labelY, c.colour, c.style)
-		text(right+38, labelY, "start", c.colour, c.label)
+		fmt.Fprintf(&b, `<path d="M%d %.1fh22" stroke="%s" %s/>`+"\n", right+10, labelY, c.colour, style)
+		text(right+38, labelY, "start", c.colour, c.name)
 	}
 	return b.String() + "</svg>\n"
 }
