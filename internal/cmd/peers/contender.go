@@ -85,6 +85,7 @@ func (c contender) canRun(ranks int) bool { return c.mpi == nil || c.mpi.yields 
 
 // A team is a contender's running ranks. rank.go describes the exchange with them.
 type team struct {
+	contender
 	pipes   []*os.File // each rank's orders, then the answers
 	answers *bufio.Reader
 	cancel  context.CancelFunc
@@ -92,7 +93,7 @@ type team struct {
 }
 
 // start starts a team in a new folder under work. It must be stopped, even after an error.
-func (t *team) start(ctx context.Context, c contender, ranks, room int, work string) error {
+func (t *team) start(ctx context.Context, ranks, room int, work string) error {
 	ctx, t.cancel = context.WithCancel(ctx)
 	dir, err := os.MkdirTemp(work, "")
 	if err == nil {
@@ -110,7 +111,7 @@ func (t *team) start(ctx context.Context, c contender, ranks, room int, work str
 	if err != nil {
 		return err
 	}
-	env, argv := c.command(ranks, room, dir)
+	env, argv := t.command(ranks, room, dir)
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), env...), os.Stderr, os.Stderr
 	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(unix.SIGTERM) }, 5*time.Second

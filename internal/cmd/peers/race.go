@@ -67,21 +67,20 @@ func race(ctx context.Context, contenders []contender, rows []row, rounds int, d
 	for _, r := range rows {
 		room[r.ranks] = max(room[r.ranks], bench.Room(r.Case))
 	}
-	teams := make(map[int][]*team) // by ranks, and then by contender
+	teams := make(map[int][]*team) // by ranks
 	for ranks := range room {
-		teams[ranks] = make([]*team, len(contenders))
-		for i, c := range contenders {
+		for _, c := range contenders {
 			if !c.canRun(ranks) {
 				continue
 			}
-			t := new(team)
-			teams[ranks][i] = t
+			t := &team{contender: c}
+			teams[ranks] = append(teams[ranks], t)
 			defer func() {
 				if stopErr := t.stop(); stopErr != nil && ctx.Err() == nil {
 					err = errors.Join(err, fmt.Errorf("%s on %d ranks: %w", c.name, ranks, stopErr))
 				}
 			}()
-			if err := t.start(ctx, c, ranks, room[ranks], work); err != nil {
+			if err := t.start(ctx, ranks, room[ranks], work); err != nil {
 				return all, err
 			}
 		}
@@ -91,15 +90,13 @@ func race(ctx context.Context, contenders []contender, rows []row, rounds int, d
 	// Round -1 is not counted: in it the teams start, and fault their memory in.
 	for round, start := -1, time.Now(); round < rounds || time.Since(start) < d; round++ {
 		for _, r := range rows {
-			for _, i := range rand.Perm(len(contenders)) {
-				if teams[r.ranks][i] == nil {
-					continue
-				}
-				micros, before, after, err := teams[r.ranks][i].turn(r)
+			for _, i := range rand.Perm(len(teams[r.ranks])) {
+				t := teams[r.ranks][i]
+				micros, before, after, err := t.turn(r)
 				if err != nil {
-					return all, fmt.Errorf("no answer from %s to %s of %d bytes: %w", contenders[i].name, r.Call, r.Bytes, errors.Join(ctx.Err(), err))
+					return all, fmt.Errorf("no answer from %s to %s of %d bytes: %w", t.name, r.Call, r.Bytes, errors.Join(ctx.Err(), err))
 				}
-				if h := (heat{r, distanceOf(before, after), contenders[i].name}); round >= 0 {
+				if h := (heat{r, distanceOf(before, after), t.name}); round >= 0 {
 					all.turns[h] = append(all.turns[h], micros)
 				}
 			}
