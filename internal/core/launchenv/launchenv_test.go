@@ -51,7 +51,7 @@ func processOf(words string, pid, parent int) process {
 		name, value, _ := strings.Cut(word, "=")
 		vars[name] = strings.ReplaceAll(value, "+", " ")
 	}
-	return process{func(name string) string { return vars[name] }, processes, pid, fmt.Sprint(pid), host.Process{Parent: parent}}
+	return process{func(name string) string { return vars[name] }, processes, fmt.Sprint(pid), host.Process{PID: pid, Parent: parent}}
 }
 
 func TestRead(t *testing.T) {

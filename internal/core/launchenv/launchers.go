@@ -103,7 +103,7 @@ func readHydra(r *reader) Env {
 	launch := r.get("I_MPI_HYDRA_UUID")
 	if proxy, ok := r.ancestor("pmi_proxy"); ok {
 		machine, _ := os.Hostname()
-		launch = fmt.Sprint(machine, " ", proxy.pid, " ", proxy.Start)
+		launch = fmt.Sprint(machine, " ", proxy.PID, " ", proxy.Start)
 	}
 	if launch == "" {
 		r.fail("MPI_LOCALRANKID is set, but no hydra_pmi_proxy is among this process's ancestors to tell its launch from others; %s", byHand)

@@ -14,16 +14,15 @@ import (
 // A process is this one or an ancestor, with its environment.
 type process struct {
 	getenv func(string) string
-	proc   fs.FS // /proc
-	pid    int
-	id     string // unlike pid, it differs between PID namespaces
+	proc   fs.FS  // /proc
+	id     string // unlike PID, it differs between PID namespaces
 	host.Process
 }
 
 func thisProcess() process {
 	namespace, _ := os.Readlink("/proc/self/ns/pid") // Without /proc, the pid has to do.
 	id := fmt.Sprint(strings.Trim(namespace, "pid:[]"), "@", os.Getpid())
-	return process{os.Getenv, os.DirFS("/proc"), os.Getpid(), id, host.Process{Parent: os.Getppid()}}
+	return process{os.Getenv, host.Proc, id, host.Process{PID: os.Getpid(), Parent: os.Getppid()}}
 }
 
 // ancestors yields the nearest first, each with the environment that it was started with.
@@ -32,7 +31,7 @@ func (p process) ancestors() iter.Seq[process] {
 		pid := p.Parent
 		for range 64 {
 			stat, ok := host.ReadProcess(p.proc, pid)
-			if !ok || !yield(process{getenv: host.Getenv(p.proc, pid), proc: p.proc, pid: pid, Process: stat}) {
+			if !ok || !yield(process{getenv: host.Getenv(p.proc, pid), proc: p.proc, Process: stat}) {
 				return
 			}
 			pid = stat.Parent
@@ -52,7 +51,7 @@ func (p process) ancestor(suffix string) (process, bool) {
 
 // file returns one of p's files in /proc, or nothing.
 func (p process) file(name string) []byte {
-	text, _ := fs.ReadFile(p.proc, fmt.Sprint(p.pid, "/", name))
+	text, _ := fs.ReadFile(p.proc, fmt.Sprint(p.PID, "/", name))
 	return text
 }
 

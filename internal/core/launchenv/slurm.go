@@ -22,7 +22,7 @@ func underSrun(p process) bool {
 // the port, so in a step of several tasks it is this one's command that tells.
 func inPtyShell(p process) bool {
 	task := process{proc: p.proc}
-	task.pid, _ = strconv.Atoi(p.get("SLURM_TASK_PID"))
+	task.PID, _ = strconv.Atoi(p.get("SLURM_TASK_PID"))
 	return p.has("SLURM_PTY_PORT") && (p.get("SLURM_STEP_NUM_TASKS") == "1" || bareShell.Match(task.file("cmdline")))
 }
 

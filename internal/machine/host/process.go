@@ -7,8 +7,12 @@ import (
 	"strings"
 )
 
+// Proc is /proc.
+var Proc = os.DirFS("/proc")
+
 // Process is what Linux says of a process in /proc/PID/stat.
 type Process struct {
+	PID           int
 	Command       string
 	Zombie        bool
 	Stopped       bool
@@ -40,7 +44,7 @@ func ReadProcess(proc fs.FS, pid int) (Process, bool) {
 		return n
 	}
 	p := Process{
-		Command: stat[from+1 : to], Zombie: fields[state] == "Z", Stopped: strings.EqualFold(fields[state], "T"),
+		PID: pid, Command: stat[from+1 : to], Zombie: fields[state] == "Z", Stopped: strings.EqualFold(fields[state], "T"),
 		Parent: number(parent), Group: number(group), Start: fields[start], caught: number(caught),
 		Ending: number(flags)&exiting != 0 || number(pending)&killed != 0,
 	}

@@ -47,7 +47,7 @@ func place(pid int) (name string, rank, size int, ok bool) {
 	if unix.Stat(fmt.Sprint("/proc/", pid), &st) != nil || int(st.Uid) != os.Geteuid() {
 		return "", 0, 0, false
 	}
-	getenv := host.Getenv(os.DirFS("/proc"), pid)
+	getenv := host.Getenv(host.Proc, pid)
 	_, err := fmt.Sscanf(getenv("HUDDLE_RANK")+" "+getenv("HUDDLE_SIZE"), "%d %d", &rank, &size)
 	return strings.TrimSpace(getenv("HUDDLE_NAME")), rank, size, err == nil && 0 <= rank && rank < size && size <= layout.MaxRanks
 }

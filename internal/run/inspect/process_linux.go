@@ -26,7 +26,7 @@ func (f *jobFile) processes(file *os.File, size int) []process {
 	}
 	for _, d := range slices.CompactFunc(slices.Clone(f.descriptors), func(a, b descriptor) bool { return a.pid == b.pid }) {
 		for _, rank := range f.locksOf(d.pid) {
-			if stat, ok := host.ReadProcess(os.DirFS("/proc"), d.pid); ok && rank < size {
+			if stat, ok := host.ReadProcess(host.Proc, d.pid); ok && rank < size {
 				processes[rank].pid, processes[rank].stopped = d.pid, stat.Stopped
 			}
 		}

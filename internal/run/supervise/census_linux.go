@@ -27,18 +27,12 @@ type census struct {
 	mu      sync.Mutex
 	first   map[int]int // the rank that began in each group, until that is swept
 	taken   time.Time
-	members map[int][]member // by rank
+	members map[int][]host.Process // the live ones, by rank
 }
 
-// member is a live process of a rank.
-type member struct {
-	pid int
-	host.Process
-}
-
-// stopped reports whether all of its threads are.
-func (m member) stopped() bool {
-	tasks := "/proc/" + strconv.Itoa(m.pid) + "/task"
+// threadsStopped reports whether all the threads of a process are.
+func threadsStopped(pid int) bool {
+	tasks := "/proc/" + strconv.Itoa(pid) + "/task"
 	return !slices.ContainsFunc(host.Numbered(tasks), func(id int) bool {
 		thread, ok := host.ReadProcess(os.DirFS(tasks), id)
 		return ok && !thread.Stopped
@@ -46,7 +40,7 @@ func (m member) stopped() bool {
 }
 
 // groups returns the process groups that members are in, and ids, each once.
-func groups(members []member, ids ...int) []int {
+func groups(members []host.Process, ids ...int) []int {
 	for _, m := range members {
 		ids = append(ids, m.Group)
 	}
@@ -68,7 +62,7 @@ func (c *census) remove(group int) {
 
 // running returns the processes that rank had at some time after since.
 // Callers share one reading of /proc where they can.
-func (c *census) running(rank int, since time.Time) []member {
+func (c *census) running(rank int, since time.Time) []host.Process {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.taken.After(since) {
@@ -78,24 +72,23 @@ func (c *census) running(rank int, since time.Time) []member {
 }
 
 func (c *census) take() {
-	c.taken, c.members = time.Now(), map[int][]member{}
-	proc := os.DirFS("/proc")
+	c.taken, c.members = time.Now(), map[int][]host.Process{}
 	session, _ := unix.Getsid(0) // cannot fail for the caller
 	noRanks := []int{0, unix.Getpgrp()}
 	rankOf := maps.Clone(c.first) // by group
-	var all []member
+	var all []host.Process
 	for _, pid := range host.Numbered("/proc") { // Without /proc, only the first groups are signalled.
 		if s, err := unix.Getsid(pid); err != nil || s != session {
 			continue
 		}
 		// In a container without an init process, zombies stay for ever.
-		p, ok := host.ReadProcess(proc, pid)
+		p, ok := host.ReadProcess(host.Proc, pid)
 		if !ok || p.Zombie || slices.Contains(noRanks, p.Group) {
 			continue
 		}
-		all = append(all, member{pid, p})
+		all = append(all, p)
 		if _, known := rankOf[p.Group]; !known {
-			number, ours := strings.CutPrefix(host.Getenv(proc, pid)(launchenv.MarkVariable), c.stem)
+			number, ours := strings.CutPrefix(host.Getenv(host.Proc, pid)(launchenv.MarkVariable), c.stem)
 			if rank, err := strconv.Atoi(number); ours && err == nil {
 				rankOf[p.Group] = rank
 			}

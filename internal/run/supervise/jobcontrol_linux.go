@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/huddle/huddle/internal/machine/host"
 	"golang.org/x/sys/unix"
 )
 
@@ -98,7 +99,7 @@ func (a *attempt) takeBack() unix.Signal {
 // the modes back before it stops, and until then a read would take what is typed for the shell.
 func (a *attempt) awaitBorrowersStop() {
 	t := &a.terminal
-	runs := func(m member) bool { return m.Group == t.group && m.pid != t.monitor && !m.stopped() }
+	runs := func(m host.Process) bool { return m.Group == t.group && m.PID != t.monitor && !threadsStopped(m.PID) }
 	for start := a.clock.Now(); t.group != 0 && a.clock.Now()-start < stopDelay; time.Sleep(sweepEvery) {
 		if !slices.ContainsFunc(a.census.running(t.rank, time.Now()), runs) {
 			return

@@ -82,7 +82,7 @@ func (p *process) askToStop(since time.Time, sig unix.Signal) {
 
 // ending reports whether the first process has ended, or is on its way.
 func (p *process) ending() bool {
-	first, ok := host.ReadProcess(os.DirFS("/proc"), p.group)
+	first, ok := host.ReadProcess(host.Proc, p.group)
 	return !ok || first.Ending
 }
 

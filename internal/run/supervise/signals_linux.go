@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/huddle/huddle/internal/core/launchenv"
+	"github.com/huddle/huddle/internal/machine/host"
 	"golang.org/x/sys/unix"
 )
 
@@ -48,10 +49,10 @@ func (a *attempt) suspend(pid int) {
 // addressees picks those of a rank's processes that a signal for its program is meant
 // for. It would kill a wrapper or a child that does not expect it. So it goes to the
 // process that has joined, or else to the outermost that catch it, or else to the first.
-func addressees(members []member, sig unix.Signal, first, joined int) (pids []int) {
-	byPID := map[int]member{}
+func addressees(members []host.Process, sig unix.Signal, first, joined int) (pids []int) {
+	byPID := map[int]host.Process{}
 	for _, m := range members {
-		byPID[m.pid] = m
+		byPID[m.PID] = m
 	}
 	if _, ok := byPID[joined]; ok {
 		return []int{joined}
@@ -64,10 +65,10 @@ func addressees(members []member, sig unix.Signal, first, joined int) (pids []in
 			}
 		}
 		if m.Catches(int(sig)) && !above.Catches(int(sig)) {
-			pids = append(pids, m.pid)
+			pids = append(pids, m.PID)
 		}
 	}
-	if pids == nil && slices.ContainsFunc(members, func(m member) bool { return m.pid == first }) {
+	if pids == nil && slices.ContainsFunc(members, func(m host.Process) bool { return m.PID == first }) {
 		return []int{first}
 	}
 	return pids
