@@ -37,18 +37,6 @@ func checkSealed(f *os.File) error {
 	return nil
 }
 
-// checkFileLimit reports whether ulimit -f lets the file grow to end.
-func checkFileLimit(asked, end int64) error {
-	var limit unix.Rlimit
-	if err := unix.Getrlimit(unix.RLIMIT_FSIZE, &limit); err != nil {
-		return os.NewSyscallError("getrlimit", err)
-	}
-	if uint64(end) > limit.Cur {
-		return fmt.Errorf("%d bytes would take the shared file to %d, and ulimit -f is %d bytes; raise the limit", asked, end, limit.Cur)
-	}
-	return nil
-}
-
 func reserve(f *os.File, r Range) error { return fallocate(f, 0, r) }
 
 func punch(f *os.File, r Range) error {

@@ -9,6 +9,5 @@ import (
 
 func createFile(string) (*os.File, error) { return nil, errors.ErrUnsupported }
 func checkSealed(*os.File) error          { return errors.ErrUnsupported }
-func checkFileLimit(_, _ int64) error     { return errors.ErrUnsupported }
 func reserve(*os.File, Range) error       { return errors.ErrUnsupported }
 func punch(*os.File, Range) error         { return errors.ErrUnsupported }

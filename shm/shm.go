@@ -271,4 +271,12 @@ func (m *Memory) checkRange(r Range) error {
 	return nil
 }
 
+// checkFileLimit reports whether ulimit -f lets the file grow to end.
+func checkFileLimit(asked, end int64) error {
+	if limit := host.FileLimit(); uint64(end) > limit {
+		return fmt.Errorf("%d bytes would take the shared file to %d, and ulimit -f is %d bytes; raise the limit", asked, end, limit)
+	}
+	return nil
+}
+
 func roundUp(n int64) int64 { return (n + pageSize - 1) &^ (pageSize - 1) }

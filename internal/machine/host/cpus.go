@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io/fs"
 	"math"
+	"os"
 	"runtime"
 	"slices"
 	"strconv"
@@ -27,7 +28,9 @@ type CPUs struct {
 
 // ReadCPUs returns the CPUs of this process.
 func ReadCPUs() CPUs {
-	c := CPUs{Allowed: affinity(), Runtime: runtime.NumCPU()}
+	// The calling thread may have been pinned on its own, so this asks about the main one.
+	allowed, _ := ThreadCPUs(os.Getpid())
+	c := CPUs{Allowed: allowed, Runtime: runtime.NumCPU()}
 	if len(c.Allowed) == 0 {
 		for cpu := range runtime.NumCPU() {
 			c.Allowed = append(c.Allowed, cpu)

@@ -9,13 +9,6 @@ import (
 // system holds proc and sys.
 var system = os.DirFS("/")
 
-// affinity returns the main thread's mask: the calling thread may have been
-// pinned on its own.
-func affinity() []int {
-	cpus, _ := ThreadCPUs(os.Getpid()) // the caller has a default
-	return cpus
-}
-
 // maxCPUs is the most that Linux can be built for. It refuses a mask that is shorter than its own.
 const maxCPUs = 8192
 
@@ -45,13 +38,15 @@ func inode(dir string) uint64 {
 	return st.Ino
 }
 
-func ulimits() (addressSpace, fileSize uint64) {
-	soft := func(resource int) uint64 {
-		var l unix.Rlimit
-		if unix.Getrlimit(resource, &l) != nil {
-			return unlimited
-		}
-		return l.Cur
+// FileLimit returns ulimit -f, in bytes.
+func FileLimit() uint64 { return softLimit(unix.RLIMIT_FSIZE) }
+
+func addressLimit() uint64 { return softLimit(unix.RLIMIT_AS) }
+
+func softLimit(resource int) uint64 {
+	var l unix.Rlimit
+	if unix.Getrlimit(resource, &l) != nil {
+		return unlimited
 	}
-	return soft(unix.RLIMIT_AS), soft(unix.RLIMIT_FSIZE)
+	return l.Cur
 }

@@ -2,16 +2,13 @@
 
 package host
 
-import "io/fs"
+import "embed"
 
 // system is empty: there is no proc or sys to read.
-var system fs.FS = emptyFS{}
+var system embed.FS
 
-type emptyFS struct{}
-
-func (emptyFS) Open(string) (fs.File, error) { return nil, fs.ErrNotExist }
-
-func affinity() []int { return nil }
+// ThreadCPUs knows of none outside Linux.
+func ThreadCPUs(int) ([]int, error) { return nil, nil }
 
 // ThisCPU is 0 outside Linux.
 func ThisCPU() int { return 0 }
@@ -21,4 +18,7 @@ func MoveThread(func(cpu int) bool) bool { return false }
 
 func inode(string) uint64 { return 0 }
 
-func ulimits() (addressSpace, fileSize uint64) { return unlimited, unlimited }
+// FileLimit knows of no limit outside Linux.
+func FileLimit() uint64 { return unlimited }
+
+func addressLimit() uint64 { return unlimited }

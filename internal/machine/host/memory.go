@@ -25,8 +25,7 @@ const (
 // With HUDDLE_OVERCOMMIT=1, the user vouches that the system will find room, in swap or
 // in a cache that it does not report. Then only the hard limits count, as if all free.
 func MemoryLimits() []Limit {
-	addressSpace, fileSize := ulimits()
-	return memoryLimits(system, addressSpace, fileSize, os.Getenv("HUDDLE_OVERCOMMIT") == "1")
+	return memoryLimits(system, addressLimit(), FileLimit(), os.Getenv("HUDDLE_OVERCOMMIT") == "1")
 }
 
 // CheckMemory returns nil if that many more bytes fit in the machine, the
