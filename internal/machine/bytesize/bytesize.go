@@ -4,6 +4,7 @@ package bytesize
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -13,17 +14,12 @@ import (
 func Parse(text string) (int64, error) {
 	s := strings.ToLower(strings.TrimSpace(text))
 	number := strings.TrimRight(s, "kmgtib ")
-	scale := 0.0
-	switch unit := strings.TrimSpace(s[len(number):]); unit {
-	case "", "b":
-		scale = 1
-	default:
-		if i := strings.IndexByte("kmgt", unit[0]); i >= 0 && (unit[1:] == "" || unit[1:] == "b" || unit[1:] == "ib") {
-			scale = math.Ldexp(1, 10*(i+1))
-		}
-	}
+	unit := strings.TrimSpace(s[len(number):])
+	power := slices.IndexFunc([]string{"", "k", "m", "g", "t"}, func(prefix string) bool {
+		return unit == prefix || unit == prefix+"b" || prefix != "" && unit == prefix+"ib"
+	})
 	v, err := strconv.ParseFloat(number, 64)
-	if v *= scale; err != nil || scale == 0 || !(v >= 0 && v < 1<<62) {
+	if v = math.Ldexp(v, 10*power); err != nil || power < 0 || !(v >= 0 && v < 1<<62) {
 		return 0, fmt.Errorf("%q is not a size such as 4096, 64k or 16MiB", text)
 	}
 	return int64(v), nil
@@ -38,9 +34,5 @@ func Format(n int64) string {
 	for size >= 1023.95 || size <= -1023.95 { // would round to 1024
 		size, units = size/1024, units[1:]
 	}
-	digits := fmt.Sprintf("%.1f", size)
-	if digits[len(digits)-1] == '0' {
-		digits = digits[:len(digits)-2]
-	}
-	return digits + " " + units[:1] + "iB"
+	return strings.TrimSuffix(fmt.Sprintf("%.1f", size), ".0") + " " + units[:1] + "iB"
 }
