@@ -133,7 +133,8 @@ func (a *attempt) start(ctx context.Context) {
 			return
 		}
 		a.ranks = append(a.ranks, p)
-		stdout, stderr := a.streams(rank)
+		stdout, stderr := a.rankStream(rank, a.Stdout), a.rankStream(rank, a.Stderr)
+		stdout.data = !a.Prefix
 		p.streams = [2]*stream{stdout, stderr}
 		a.tasks.Go(func() { stdout.carry(p.stdout) })
 		a.tasks.Go(func() { stderr.carry(p.stderr) })

@@ -192,24 +192,20 @@ func (a *attempt) environ(rank int) []string {
 	return append(env, "GOMAXPROCS="+strconv.Itoa(max(2, share)))
 }
 
-// streams returns where the standard output and error of one rank go.
-func (s *supervisor) streams(rank int) (stdout, stderr *stream) {
-	stdout = &stream{console: s.console, data: !s.Prefix}
+// rankStream returns a stream for a rank's output, which goes to dst if the rank is shown.
+func (s *supervisor) rankStream(rank int, dst io.Writer) *stream {
+	out := &stream{console: s.console}
 	if s.Prefix {
-		stdout.prefix = fmt.Sprintf("[%d] ", rank)
+		out.prefix = fmt.Sprintf("[%d] ", rank)
 	}
 	if s.logs != nil {
-		stdout.log = s.logs[rank]
+		out.log = s.logs[rank]
 	}
-	stderr = &stream{console: s.console, prefix: stdout.prefix, log: stdout.log}
 	if len(s.Show) == 0 || slices.Contains(s.Show, rank) {
-		stdout.dst, stderr.dst = s.Stdout, s.Stderr
+		file, ok := dst.(*os.File)
+		out.dst, out.watched = dst, ok && isTerminal(file)
 	}
-	for _, out := range []*stream{stdout, stderr} {
-		file, ok := out.dst.(*os.File)
-		out.watched = ok && isTerminal(file)
-	}
-	return stdout, stderr
+	return out
 }
 
 // ownStream returns a stream for what the launcher has to say.
