@@ -10,10 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func setCPUs(cpus []int) error {
-	return os.NewSyscallError("sched_setaffinity", unix.SchedSetaffinityDynamic(0, mask(cpus)))
-}
-
 func mask(cpus []int) unix.CPUSetDynamic {
 	set := unix.NewCPUSet(slices.Max(cpus) + 1)
 	for _, cpu := range cpus {
@@ -32,10 +28,10 @@ func onCPUs(cpus []int, fork func() error) error {
 	if err != nil {
 		return err
 	}
-	if err := setCPUs(cpus); err != nil {
-		return err
+	if err := unix.SchedSetaffinityDynamic(0, mask(cpus)); err != nil {
+		return os.NewSyscallError("sched_setaffinity", err)
 	}
-	defer func() { _ = setCPUs(before) }() // a wider set than one just accepted
+	defer func() { _ = unix.SchedSetaffinityDynamic(0, mask(before)) }() // a wider set than one just accepted
 	return fork()
 }
 

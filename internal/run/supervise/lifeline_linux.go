@@ -1,10 +1,6 @@
 package supervise
 
-import (
-	"os"
-
-	"golang.org/x/sys/unix"
-)
+import "golang.org/x/sys/unix"
 
 // lifeline has the kernel kill a whole process group when this process dies, even
 // by SIGKILL. The parent-death signal cannot: it reaches only the direct child,
@@ -16,12 +12,6 @@ import (
 // The kernel remembers the group itself and not its number, so a later group with
 // the same number is safe.
 type lifeline [2]int
-
-func newLifeline() (lifeline, error) {
-	var l lifeline
-	err := unix.Pipe2(l[:], unix.O_CLOEXEC)
-	return l, os.NewSyscallError("pipe2", err)
-}
 
 // tie does what it can: a sandbox that lacks signal-driven I/O can still run
 // jobs, with the parent-death signal alone.

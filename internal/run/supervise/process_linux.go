@@ -38,9 +38,9 @@ type process struct {
 // startProcess starts cmd, on cpus if there are any. The calling goroutine must
 // stay locked to its thread until the process has ended.
 func startProcess(cmd *exec.Cmd, rank int, cpus []int, c *census) (*process, error) {
-	lifeline, err := newLifeline()
-	if err != nil {
-		return nil, err
+	var lifeline lifeline
+	if err := unix.Pipe2(lifeline[:], unix.O_CLOEXEC); err != nil {
+		return nil, os.NewSyscallError("pipe2", err)
 	}
 	stdout, outErr := cmd.StdoutPipe()
 	stderr, errErr := cmd.StderrPipe()
