@@ -40,10 +40,10 @@ type tally struct {
 	blame        map[int]time.Duration // the proportions in which others caused that
 }
 
-func measure(name string, before, now *sample, processes []process) Activity {
+func measure(name string, before, now *sample, ranks []Rank) Activity {
 	interval := now.at - before.at
 	a := Activity{Name: name, Seconds: interval.Seconds()}
-	ranks, tallies := rankStates(now, processes), make([]tally, len(now.ranks))
+	ranks, tallies := now.markClosed(ranks), make([]tally, len(now.ranks))
 	for h, b := range now.blocks {
 		v := view{block: b, before: before.blocks[h], ranks: ranks}
 		for member, origin := range b.origins {

@@ -9,10 +9,10 @@ import (
 	"github.com/huddle/huddle/internal/core/layout"
 )
 
-// describe returns the job as it is in now, given a process for each of its ranks.
+// describe returns the job as it is in now, given what the kernel says of its ranks.
 // The earlier sample tells a rank that is stuck from one that is passing through.
-func describe(name string, before, now *sample, processes []process) Job {
-	j := Job{Name: name, Ranks: rankStates(now, processes)}
+func describe(name string, before, now *sample, ranks []Rank) Job {
+	j := Job{Name: name, Ranks: now.markClosed(ranks)}
 	for _, h := range slices.Sorted(maps.Keys(now.blocks)) {
 		v := view{block: now.blocks[h], before: before.blocks[h], ranks: j.Ranks}
 		j.Groups = append(j.Groups, v.group(now.header.GroupID(h)))
@@ -26,26 +26,18 @@ func describe(name string, before, now *sample, processes []process) Job {
 	return j
 }
 
-// rankStates finds every state but Waiting.
-func rankStates(s *sample, processes []process) []Rank {
+// markClosed gives that state to the ranks that have no Comm open, and returns them all.
+func (s *sample) markClosed(ranks []Rank) []Rank {
 	open := make([]bool, len(s.ranks))
 	for _, b := range s.blocks {
 		for member, origin := range b.origins {
 			open[origin] = open[origin] || b.members[member].Closed.Load() == 0
 		}
 	}
-	ranks := make([]Rank, len(s.ranks))
-	for rank, p := range processes {
-		state := Running
-		switch {
-		case !open[rank] && s.listed(rank) == nil:
-			state = Closed
-		case !p.alive:
-			state = Dead
-		case p.stopped:
-			state = Stopped
+	for rank := range ranks {
+		if !open[rank] && s.listed(rank) == nil {
+			ranks[rank].State = Closed
 		}
-		ranks[rank] = Rank{Rank: rank, PID: p.pid, State: state}
 	}
 	return ranks
 }

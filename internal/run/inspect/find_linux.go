@@ -135,7 +135,7 @@ func (f *jobFile) look(o observation) observation {
 		o.now, o.err = takeSample(file)
 	}
 	if o.err == nil && o.before != nil {
-		o.processes = f.processes(file, len(o.now.ranks))
+		o.ranks = f.ranks(file, len(o.now.ranks))
 	}
 	return o
 }

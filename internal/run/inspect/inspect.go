@@ -66,9 +66,3 @@ type Call struct {
 	anyOne bool // one of WaitingFor will do
 	steady bool // it made no progress between two samples
 }
-
-// A process is what the kernel says of a rank.
-type process struct {
-	pid            int
-	alive, stopped bool
-}

@@ -71,11 +71,14 @@ func describeFiles(earlier, later []byte, dead uint8) (Job, error) {
 	if err != nil {
 		return Job{}, err
 	}
-	processes := make([]process, len(now.ranks))
-	for rank := range processes {
-		processes[rank].alive = dead>>rank&1 == 0
+	ranks := make([]Rank, len(now.ranks))
+	for rank := range ranks {
+		ranks[rank] = Rank{Rank: rank, State: Running}
+		if dead>>rank&1 != 0 {
+			ranks[rank].State = Dead
+		}
 	}
-	return describe("test", before, now, processes), nil
+	return describe("test", before, now, ranks), nil
 }
 
 // These moments are too brief to catch in real processes.

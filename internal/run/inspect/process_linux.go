@@ -12,26 +12,31 @@ import (
 	"github.com/huddle/huddle/internal/machine/host"
 )
 
-// processes asks the kernel about each rank.
+// ranks asks the kernel whether each rank is Dead, Stopped or Running.
 //
 // A rank lives while its byte of the file is locked, which we can see even if its
 // process is outside our PID namespace. Its PID in ours is that of whoever holds the
 // lock.
-func (f *jobFile) processes(file *os.File, size int) []process {
-	processes := make([]process, size)
-	for rank := range processes {
+func (f *jobFile) ranks(file *os.File, size int) []Rank {
+	ranks := make([]Rank, size)
+	for rank := range ranks {
+		ranks[rank] = Rank{Rank: rank, State: Running}
 		query := unix.Flock_t{Type: unix.F_RDLCK, Start: int64(rank), Len: 1}
-		err := unix.FcntlFlock(file.Fd(), unix.F_OFD_GETLK, &query)
-		processes[rank].alive = err != nil || query.Type != unix.F_UNLCK
+		if unix.FcntlFlock(file.Fd(), unix.F_OFD_GETLK, &query) == nil && query.Type == unix.F_UNLCK {
+			ranks[rank].State = Dead
+		}
 	}
 	for _, d := range slices.CompactFunc(slices.Clone(f.descriptors), func(a, b descriptor) bool { return a.pid == b.pid }) {
 		for _, rank := range f.locksOf(d.pid) {
 			if stat, ok := host.ReadProcess(host.Proc, d.pid); ok && rank < size {
-				processes[rank].pid, processes[rank].stopped = d.pid, stat.Stopped
+				ranks[rank].PID = d.pid
+				if stat.Stopped && ranks[rank].State == Running {
+					ranks[rank].State = Stopped
+				}
 			}
 		}
 	}
-	return processes
+	return ranks
 }
 
 // locksOf returns the ranks whose locks a process holds. It holds each through a mapping

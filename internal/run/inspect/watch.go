@@ -20,22 +20,22 @@ func Activities(name string, interval time.Duration) ([]Activity, error) {
 	return report(name, interval, measure, func(name, why string) Activity { return Activity{Name: name, Error: why} })
 }
 
-// An observation is two samples of a job, and its processes at the second.
+// An observation is two samples of a job, and its ranks at the second.
 type observation struct {
 	name        string
 	before, now *sample
-	processes   []process
+	ranks       []Rank // none is Closed or Waiting yet
 	err         error
 }
 
 func report[T Job | Activity](name string, interval time.Duration,
-	interpret func(name string, before, now *sample, processes []process) T, unreadable func(name, why string) T,
+	interpret func(name string, before, now *sample, ranks []Rank) T, unreadable func(name, why string) T,
 ) ([]T, error) {
 	observations, err := observe(name, interval)
 	reports := []T{}
 	for _, o := range observations {
 		if o.err == nil {
-			reports = append(reports, interpret(o.name, o.before, o.now, o.processes))
+			reports = append(reports, interpret(o.name, o.before, o.now, o.ranks))
 			continue
 		}
 		reports = append(reports, unreadable(o.name, o.err.Error()))
