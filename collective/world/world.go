@@ -36,9 +36,10 @@ import (
 // A World is a group of goroutine ranks. It is safe for concurrent use: its
 // collectives and messages take turns. No goroutine runs between calls.
 type World struct {
-	size   int
-	turn   chan struct{} // full while a call is using comms
-	closed chan struct{}
+	size int
+	turn chan struct{}   // full while a call is using comms
+	life context.Context // ends with Close
+	end  context.CancelFunc
 
 	mu    sync.Mutex
 	comms []*collective.Comm // nil after a failure, until the next call
@@ -46,7 +47,8 @@ type World struct {
 
 // New returns a World of 1 to 512 ranks.
 func New(size int) (*World, error) {
-	w := &World{size: size, turn: make(chan struct{}, 1), closed: make(chan struct{})}
+	w := &World{size: size, turn: make(chan struct{}, 1)}
+	w.life, w.end = context.WithCancel(context.Background())
 	if _, err := w.ranks(); err != nil {
 		return nil, failure("new", err)
 	}
@@ -67,25 +69,14 @@ func (w *World) Close() error {
 	if w == nil || w.size == 0 {
 		return nil
 	}
-	w.mu.Lock()
-	if !w.isClosed() {
-		close(w.closed)
-	}
-	w.mu.Unlock()
+	w.end()
 	w.dropRanks()
 	return nil
 }
 
 var errClosed = fault.New(collective.ErrClosed, nil, "the World is closed")
 
-func (w *World) isClosed() bool {
-	select {
-	case <-w.closed:
-		return true
-	default:
-		return false
-	}
-}
+func (w *World) isClosed() bool { return w.life.Err() != nil }
 
 // ranks returns the Comms, making them if there are none.
 func (w *World) ranks() (_ []*collective.Comm, err error) {
@@ -119,7 +110,7 @@ func (w *World) run(ctx context.Context, rank func(*collective.Comm) error) erro
 		defer func() { <-w.turn }()
 	case <-ctx.Done():
 		return ctx.Err()
-	case <-w.closed:
+	case <-w.life.Done():
 		return errClosed
 	}
 	comms, err := w.ranks()
