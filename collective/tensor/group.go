@@ -52,7 +52,8 @@ func NewGroup(b Backend) *Group {
 	case shared:
 		return &Group{member: &member{b: b, shared: b, owner: b.c}}
 	}
-	w := &watched{Backend: b, ended: make(chan struct{})}
+	w := &watched{Backend: b}
+	w.life, w.end = context.WithCancelCause(context.Background())
 	return &Group{member: &member{b: w, owner: w}}
 }
 

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -24,10 +23,9 @@ type watched struct {
 	edges   atomic.Uint64                   // counts the starts and ends of collectives, so is odd during one
 	current atomic.Pointer[context.Context] // of the collective in progress
 
-	ending sync.Once
-	ended  chan struct{} // closed once the group is known to be broken or closed
-	why    error         // set before that
-	closed atomic.Bool   // outranks why
+	life   context.Context // ends, with the cause, once the group is known to be broken or closed
+	end    context.CancelCauseFunc
+	closed atomic.Bool // outranks that cause
 }
 
 func (w *watched) Do(ctx context.Context, c Call) error {
@@ -81,13 +79,6 @@ func (w *watched) Close() error {
 	return w.Backend.Close()
 }
 
-func (w *watched) end(why error) {
-	w.ending.Do(func() {
-		w.why = why
-		close(w.ended)
-	})
-}
-
 // endOn ends the group with a backend's error, less the name of its operation, if it is
 // of one of the kinds. Calls that never reach the backend then blame the same ranks as
 // those that do.
@@ -134,14 +125,12 @@ func (w *watched) Await(ctx context.Context, op string, earlier *queue.Work) err
 	if w.closed.Load() {
 		return w.Fail(op, fault.Closed())
 	}
-	select {
-	case <-w.ended:
-		err := engine.NewFailure(op, w.why)
+	if why := context.Cause(w.life); why != nil {
+		err := engine.NewFailure(op, why)
 		if expired != nil {
-			err.Err = fault.New(w.why, slices.Clone(err.Ranks), "%v", w.why).Also(expired)
+			err.Err = fault.New(why, slices.Clone(err.Ranks), "%v", why).Also(expired)
 		}
 		return (*collective.Error)(err)
-	default:
 	}
 	if expired == nil {
 		return nil
@@ -156,7 +145,7 @@ func (w *watched) await(ctx context.Context, work *queue.Work, limit <-chan time
 	select {
 	case <-work.Done():
 	case <-ctx.Done():
-	case <-w.ended:
+	case <-w.life.Done():
 	case <-limit:
 		return false
 	}
