@@ -50,10 +50,7 @@ func runCommand(args []string) error {
 		opts.Env = []string{timeline.Variable + "=" + s}
 		return nil
 	})
-	flags.Func("show", "show only the output of these `ranks`, such as 0 or 0,2-3", func(s string) (err error) {
-		opts.Show, err = parseRanks(s)
-		return err
-	})
+	flags.Func("show", "show only the output of these `ranks`, such as 0 or 0,2-3", parsed(&opts.Show, parseRanks))
 	flags.Func("timeout", "fail a call that waits this `long` without progress, or \"none\" (default 10m)", durationFlag(&opts.Timeout, 0))
 	flags.Func("time-limit", "stop the whole job after this `long`, with status 124", durationFlag(&opts.TimeLimit, 0))
 	flags.Func("grace", "kill ranks this `long` after asking them to stop, or \"none\" for never (default 5s)", durationFlag(&opts.Grace, time.Nanosecond))
