@@ -14,9 +14,7 @@ type Caches struct{ L1, L2, L3 int }
 
 // ReadCaches returns the cache sizes. Each is positive and no smaller than the
 // one before: a machine without a third level has L3 equal to L2.
-func ReadCaches() Caches { return readCaches() }
-
-var readCaches = sync.OnceValue(func() Caches {
+var ReadCaches = sync.OnceValue(func() Caches {
 	c := cpuid.CPU.Cache
 	return caches(system, Caches{L1: c.L1D, L2: c.L2, L3: c.L3})
 })

@@ -1,9 +1,11 @@
 package host
 
 import (
+	"cmp"
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 
 	"github.com/huddle/huddle/internal/machine/bytesize"
 )
@@ -33,15 +35,11 @@ func MemoryLimits() []Limit {
 func CheckMemory(bytes int64) error { return checkMemory(MemoryLimits(), bytes) }
 
 func checkMemory(limits []Limit, bytes int64) error {
-	var tightest *Limit
-	for i, l := range limits {
-		if l.Name != FileSize && bytes > l.Free && (tightest == nil || l.Free < tightest.Free) {
-			tightest = &limits[i]
-		}
-	}
-	if tightest == nil {
+	exceeded := slices.DeleteFunc(slices.Clone(limits), func(l Limit) bool { return l.Name == FileSize || bytes <= l.Free })
+	if len(exceeded) == 0 {
 		return nil
 	}
+	tightest := slices.MinFunc(exceeded, func(a, b Limit) int { return cmp.Compare(a.Free, b.Free) })
 	return fmt.Errorf("%d bytes (%s) do not fit in %s: the limit is %d bytes (%s), with %s free; ask for less or raise the limit",
 		bytes, bytesize.Format(bytes), tightest.Name, tightest.Bytes, bytesize.Format(tightest.Bytes), bytesize.Format(tightest.Free))
 }
