@@ -6,6 +6,7 @@ import (
 	"errors"
 
 	"github.com/huddle/huddle/internal/core/layout"
+	"github.com/huddle/huddle/internal/machine/bitmap"
 )
 
 // A verb says what a message is for.
@@ -63,7 +64,7 @@ var (
 
 // encode cuts a body that is too long, which only an error's text can be.
 func (m message) encode() []byte {
-	ranks, absent := toBitmap(m.ranks), toBitmap(m.absent)
+	ranks, absent := bitmap.Of(m.ranks), bitmap.Of(m.absent)
 	head, _ := binary.Append(nil, binary.LittleEndian, header{ // fails only on types of no fixed size
 		Magic: magic, Verb: m.verb, Kind: m.kind, Version: m.version,
 		Rank: uint16(m.rank), Size: uint16(m.size),
@@ -84,8 +85,8 @@ func decode(packet []byte) (message, error) {
 	}
 	m := message{
 		verb: h.Verb, kind: h.Kind, rank: int(h.Rank), size: int(h.Size), version: h.Version,
-		ranks:  fromBitmap(rest[:ranks]),
-		absent: fromBitmap(rest[ranks : ranks+absent]),
+		ranks:  bitmap.Numbers(rest[:ranks]),
+		absent: bitmap.Numbers(rest[ranks : ranks+absent]),
 		body:   bytes.Clone(rest[ranks+absent:]),
 	}
 	switch {
@@ -95,25 +96,4 @@ func decode(packet []byte) (message, error) {
 		return message{}, errGarbage
 	}
 	return m, nil
-}
-
-func toBitmap(ranks []int) []byte {
-	var b []byte
-	for _, rank := range ranks {
-		for len(b) <= rank/8 {
-			b = append(b, 0)
-		}
-		b[rank/8] |= 1 << (rank % 8)
-	}
-	return b
-}
-
-func fromBitmap(b []byte) []int {
-	var ranks []int
-	for rank := range 8 * len(b) {
-		if b[rank/8]>>(rank%8)&1 == 1 {
-			ranks = append(ranks, rank)
-		}
-	}
-	return ranks
 }

@@ -14,6 +14,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/huddle/huddle/internal/machine/bitmap"
 )
 
 // CPUs is the processor time open to a process.
@@ -98,18 +100,11 @@ const (
 
 // Encode returns c in at most 512 bytes. CPUs numbered 3952 and up are left out.
 func (c CPUs) Encode() []byte {
-	b := make([]byte, encodedMax)
-	binary.LittleEndian.PutUint64(b, math.Float64bits(c.Quota))
-	binary.LittleEndian.PutUint64(b[8:], c.Group)
-	binary.LittleEndian.PutUint16(b[16:], uint16(c.Runtime))
-	end := encodedHead
-	for _, cpu := range c.Allowed {
-		if at := encodedHead + cpu/8; cpu >= 0 && at < encodedMax {
-			b[at] |= 1 << (cpu % 8)
-			end = max(end, at+1)
-		}
-	}
-	return b[:end]
+	b := binary.LittleEndian.AppendUint64(nil, math.Float64bits(c.Quota))
+	b = binary.LittleEndian.AppendUint64(b, c.Group)
+	b = binary.LittleEndian.AppendUint16(b, uint16(c.Runtime))
+	leftOut := func(cpu int) bool { return cpu < 0 || encodedHead+cpu/8 >= encodedMax }
+	return append(b, bitmap.Of(slices.DeleteFunc(slices.Clone(c.Allowed), leftOut))...)
 }
 
 // DecodeCPUs undoes Encode.
@@ -118,18 +113,13 @@ func DecodeCPUs(b []byte) (CPUs, error) {
 		return CPUs{}, fmt.Errorf("host: a CPU description of %d bytes is damaged", len(b))
 	}
 	c := CPUs{
+		Allowed: bitmap.Numbers(b[encodedHead:]),
 		Quota:   math.Float64frombits(binary.LittleEndian.Uint64(b)),
 		Group:   binary.LittleEndian.Uint64(b[8:]),
 		Runtime: int(binary.LittleEndian.Uint16(b[16:])),
 	}
 	if c.Quota < 0 || math.IsNaN(c.Quota) || math.IsInf(c.Quota, 0) {
 		return CPUs{}, fmt.Errorf("host: a CPU description with a quota of %v is damaged", c.Quota)
-	}
-	mask := b[encodedHead:]
-	for cpu := range 8 * len(mask) {
-		if mask[cpu/8]&(1<<(cpu%8)) != 0 {
-			c.Allowed = append(c.Allowed, cpu)
-		}
 	}
 	return c, nil
 }
