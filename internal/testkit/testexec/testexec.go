@@ -17,14 +17,8 @@ import (
 )
 
 // Emulator returns the program named by HUDDLE_TEST_EXEC, which runs foreign
-// test binaries, or "" when the tests run natively. A program that is not a
-// test ignores the variable.
-func Emulator() string {
-	if !testing.Testing() {
-		return ""
-	}
-	return os.Getenv("HUDDLE_TEST_EXEC")
-}
+// test binaries, or "" when the tests run natively.
+func Emulator() string { return os.Getenv("HUDDLE_TEST_EXEC") }
 
 // Long reports whether HUDDLE_TEST_LONG asks for the tests that take seconds each, as it does in CI.
 func Long() bool { return os.Getenv("HUDDLE_TEST_LONG") == "1" }
