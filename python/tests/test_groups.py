@@ -150,7 +150,7 @@ def test_lost_ranks_are_in_the_groups_numbering():
 def test_shrinking_leaves_out_a_live_rank():
     def main(rank):
         if rank == 1:
-            with pytest.raises(DistBackendError, match=r"rank [02]"):
+            with pytest.raises(DistBackendError, match=r"ranks? [02]"):
                 dist.barrier()
         else:
             dist.shrink_group([1])
