@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, ParamSpec
 
 import torch
 import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
 
 from huddle._groups import CPU, NAME, backend_of, carry
 from huddle._native import ops
@@ -49,6 +50,7 @@ def install() -> None:
     dist.ProcessGroup.name = _naming(dist.ProcessGroup.name)
     dist.ProcessGroup.shutdown = _ending(dist.ProcessGroup.shutdown)
     dist.ProcessGroup.abort = _ending(dist.ProcessGroup.abort)
+    DistributedDataParallel._get_ddp_logging_data = _logging(DistributedDataParallel._get_ddp_logging_data)  # type: ignore[method-assign]
     if not hasattr(backend, "options"):
         backend.options = property(_options)
 
@@ -131,6 +133,21 @@ def _naming(name: Callable[[dist.ProcessGroup], str]) -> Callable[[dist.ProcessG
     def wrapper(group: dist.ProcessGroup) -> str:
         given = name(group)
         return NAME if given == "custom" and backend_of(group) is not None else given
+
+    return wrapper
+
+
+def _logging(
+    read: Callable[[DistributedDataParallel], dict[str, object]],
+) -> Callable[[DistributedDataParallel], dict[str, object]]:
+    """DDP's log says "custom" too."""
+
+    @functools.wraps(read)
+    def wrapper(model: DistributedDataParallel) -> dict[str, object]:
+        data = read(model)
+        if data.get("backend_name") == "custom" and backend_of(model.process_group) is not None:
+            data["backend_name"] = model.process_group.name()
+        return data
 
     return wrapper
 
