@@ -26,7 +26,7 @@ def start(*args, cwd=None, **env):
 def finish(process, status=0):
     """Returns the standard output and error of a process that must end with this status."""
     try:
-        out, err = process.communicate(timeout=600)
+        out, err = process.communicate(timeout=300)
     finally:
         process.terminate()
     assert process.returncode == status, out + err

@@ -17,6 +17,8 @@ for method in None, f"tcp://{os.environ['MASTER_ADDR']}:{os.environ['MASTER_PORT
         os.kill(os.getpid(), 9)
     print(x.item(), type(dist.group.WORLD.get_group_store()._underlying_non_prefix_store).__name__)
     if sys.argv[2:] == ["once"]:
+        if dist.group.WORLD.name() == "gloo":
+            os._exit(0)  # PyTorch 2.10 can hang in ending a Gloo group as Python exits.
         break
     dist.destroy_process_group()
     time.sleep(rank / 2)  # Rank 0 would find the address that rank 1 had in the first world.
@@ -57,6 +59,7 @@ except RuntimeError:
     x = torch.tensor([dist.get_rank()])
     dist.all_reduce(x, group=rest)
     print(x.item())
+    os._exit(0)  # as above
 """
 
 
