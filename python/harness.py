@@ -73,6 +73,10 @@ def run(
         # The timeout is longer than the harness's, so that an error in a test is never one of these.
         timeout = timedelta(seconds=2 * seconds)
         dist.init_process_group(backend, f"file://{directory}/store", timeout, size, rank)
+        # Gloo fails a rank that is still connecting if its peer exits.
+        store = dist.distributed_c10d._get_default_store()
+        store.set(f"connected/{rank}", "")
+        store.wait([f"connected/{peer}" for peer in range(size)])
         try:
             main(rank)
         except BaseException:

@@ -197,6 +197,7 @@ def test_the_backends_options():
                     77,
                     [0, 2],
                 )
+        dist.barrier()
 
     run(main, 3)
 

@@ -82,6 +82,7 @@ def test_reconfigure(tmp_path, backend):
         dist.init_process_group(backend, store=store, rank=rank, world_size=3, enable_reconfigure=True)
         for uuid, ranks in enumerate([[0, 1, 2], [2, 0]]):
             if rank not in ranks:
+                store.wait([f"handle {uuid} {r}" for r in ranks])
                 die()
             store.set(f"handle {uuid} {rank}", dist._get_reconfigure_handle())
             dist._reconfigure(uuid, [store.get(f"handle {uuid} {r}").decode() for r in ranks]).wait()
