@@ -362,6 +362,21 @@ def test_timeouts_name_the_absent_ranks(how):
     run(main, 3)
 
 
+def test_a_peers_timeout_names_the_absent_rank_globally():
+    def main(rank):
+        group = dist.new_group([1, 2, 3])
+        if rank == 1:
+            group.set_timeout(timedelta(milliseconds=100))
+            with pytest.raises(DistBackendError, match="not arrived"):
+                dist.barrier(group)
+        elif rank == 3:
+            with pytest.raises(DistBackendError, match="rank 1 here is global rank 2"):
+                dist.barrier(group)
+        dist.barrier()
+
+    run(main, 4)
+
+
 def test_calls_after_destroy():
     def main(rank):
         group = dist.new_group()

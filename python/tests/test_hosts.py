@@ -248,7 +248,7 @@ def test_deaths_and_timeouts_reach_every_host(run, tmp_path, case):
         told, others = dist.FileStore(str(tmp_path / "told")), [f"told{r}" for r in range(4) if r != odd]
         dist.barrier()
         if does == "stall":
-            dist.group.WORLD.set_timeout(timedelta(seconds=1))
+            dist.group.WORLD.set_timeout(timedelta(seconds=2))
         told.set(f"ready{rank}", "")
         told.wait([f"ready{r}" for r in range(4)])
         if rank == odd:

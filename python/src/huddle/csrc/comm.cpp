@@ -1,5 +1,7 @@
 #include "comm.hpp"
 
+#include <algorithm>
+
 #include "errors.hpp"
 
 namespace huddle {
@@ -32,6 +34,14 @@ void check(huddle_status status, const std::vector<int>& global_ranks) {
   const std::string text = huddle_error_text();
   std::vector<int> blamed(huddle_error_ranks(nullptr, 0));
   huddle_error_ranks(blamed.data(), blamed.size());
+  // An abort blames the rank that gave up, and its cause may begin with those that it waited for.
+  for (int rank = 0; status == HUDDLE_ABORTED && rank < std::ssize(global_ranks); ++rank) {
+    const bool named =
+        text.find(c10::str(": rank ", rank, " ")) != std::string::npos || text.find(": ranks ") != std::string::npos;
+    if (named && std::ranges::find(blamed, rank) == blamed.end()) {
+      blamed.push_back(rank);
+    }
+  }
   std::vector<std::string> notes;
   for (const int rank : blamed) {
     if (rank >= 0 && rank < std::ssize(global_ranks) && global_ranks[rank] != rank) {
