@@ -33,6 +33,7 @@
 #endif
 
 #include "expect.h"
+#include "greedy.h"
 
 static huddle_comm comm;
 static int rank;
@@ -99,18 +100,6 @@ static void environment(void) {
 	clearenv();
 	OK(huddle_join(NULL, &alone));
 	EXPECT(huddle_size(alone) == 1 && !getenv("HUDDLE_NAME"));
-}
-
-static volatile sig_atomic_t handled;
-
-static void greedy_handler(int number) {
-#ifdef __aarch64__
-	volatile char stack[16 << 10];
-#else
-	volatile char stack[96 << 10];
-#endif
-	for (size_t i = 0; i < sizeof stack; i += 8) stack[i] = (char)number;
-	handled++;
 }
 
 static void ticking(void) {

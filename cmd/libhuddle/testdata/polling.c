@@ -7,19 +7,10 @@
 #include "huddle.h"
 
 #include "expect.h"
+#include "greedy.h"
 
 static huddle_comm comm;
-static int stop, handled;
-
-static void greedy_handler(int number) {
-#ifdef __aarch64__
-	volatile char stack[16 << 10];
-#else
-	volatile char stack[96 << 10];
-#endif
-	for (size_t i = 0; i < sizeof stack; i += 8) stack[i] = (char)number;
-	__atomic_store_n(&handled, 1, __ATOMIC_RELAXED);
-}
+static int stop;
 
 static void *ask(void *question) {
 	int lost = strcmp(question, "lost") == 0;
