@@ -6,6 +6,7 @@ import atexit
 import os
 import warnings
 from datetime import timedelta
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import torch
@@ -35,13 +36,8 @@ def register() -> None:
 
 def _create(options: _DistributedBackendOptions, asked_for: object) -> Backend:
     store, rank, size = options.store, options.group_rank, options.group_size
-    if not _native.loaded() and not _build.find():
-        store.set(compiling := f"huddle/compiling/{rank}", "")  # The peers' timeout does not run meanwhile.
-        try:
-            _build.build(_build.cache())
-        finally:
-            store.delete_key(compiling)
-    _native.load()
+    if not _native.loaded():
+        _native.load(_build.find() or _compile(store, rank))
     ops.refuse_if_forked()
 
     carrier = dist.ProcessGroup(store, rank, size)
@@ -61,6 +57,14 @@ def _create(options: _DistributedBackendOptions, asked_for: object) -> Backend:
     if not torch.accelerator.device_count():
         os.environ.setdefault("DDP_DISABLE_COMM_MEM", "0")
     return carrier._get_backend(CPU)
+
+
+def _compile(store: dist.Store, rank: int) -> Path:
+    store.set(compiling := f"huddle/compiling/{rank}", "")  # The peers' timeout does not run meanwhile.
+    try:
+        return _build.build(_build.cache())
+    finally:
+        store.delete_key(compiling)
 
 
 def _parent(members: list[int]) -> tuple[torch.ScriptObject, list[int]] | None:

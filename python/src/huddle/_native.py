@@ -3,6 +3,7 @@
 import ctypes
 import os
 from datetime import timedelta
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -17,11 +18,8 @@ def loaded() -> bool:
     return bool(_loaded)
 
 
-def load() -> None:
+def load(binary: Path) -> None:
     """Waits until a group is made, because Go does not survive fork, and launchers fork after importing torch."""
-    if _loaded:
-        return
-    binary = _build.find() or _build.build(_build.cache())
     ctypes.CDLL(str(_build.LIBRARY))
     torch.ops.load_library(str(binary))
     library = torch.library.Library("huddle", "IMPL", "CompositeExplicitAutograd")
