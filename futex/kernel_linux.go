@@ -26,5 +26,3 @@ func kernelWait(word *atomic.Uint32, old uint32, timeout time.Duration) {
 func kernelWake(word *atomic.Uint32) {
 	_, _, _ = unix.RawSyscall(unix.SYS_FUTEX, uintptr(unsafe.Pointer(word)), opWake, math.MaxInt32)
 }
-
-func kernelYield() { _, _ = unix.RawSyscallNoError(unix.SYS_SCHED_YIELD, 0, 0, 0) }

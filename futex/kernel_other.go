@@ -3,17 +3,14 @@
 package futex
 
 import (
-	"runtime"
 	"sync/atomic"
 	"time"
 )
 
 func kernelWait(word *atomic.Uint32, old uint32, timeout time.Duration) {
-	for end := now() + timeout; word.Load() == old && now() < end; {
+	for start := time.Now(); word.Load() == old && time.Since(start) < timeout; {
 		time.Sleep(time.Millisecond)
 	}
 }
 
 func kernelWake(*atomic.Uint32) {}
-
-func kernelYield() { runtime.Gosched() }

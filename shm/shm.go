@@ -21,6 +21,7 @@ import (
 	"github.com/edsrzf/mmap-go"
 
 	"github.com/huddle/huddle/internal/machine/host"
+	"github.com/huddle/huddle/internal/machine/memfd"
 	"github.com/huddle/huddle/internal/machine/region"
 )
 
@@ -66,12 +67,12 @@ type counters struct {
 // Create makes an empty Memory that only this user can open. The name is a
 // label, seen under /proc/PID/fd; it need not be unique.
 func Create(name string) (*Memory, error) {
-	f, err := createFile(name)
+	f, err := memfd.Create(name)
 	if err == nil {
 		err = checkFileLimit(pageSize, pageSize)
 	}
 	if err == nil {
-		err = reserve(f, Range{0, pageSize})
+		err = memfd.Reserve(f, 0, pageSize)
 	}
 	if err != nil {
 		f.Close()
@@ -87,7 +88,7 @@ func Open(f *os.File) (*Memory, error) {
 		return nil, fmt.Errorf("shm: open: %w", os.ErrInvalid)
 	}
 	m := &Memory{file: f}
-	err := checkSealed(f)
+	err := memfd.CheckSealed(f)
 	if err == nil {
 		m.head, err = m.mapRange(Range{0, pageSize})
 	}
@@ -133,10 +134,10 @@ func (m *Memory) carve(n int64) (Range, error) {
 	for {
 		carved := m.shared.carved.Load()
 		r.Off = First + carved
-		if err := checkFileLimit(n, r.Off+roundUp(n)); err != nil {
+		if err := checkFileLimit(n, r.Off+memfd.RoundUp(n)); err != nil {
 			return Range{}, err
 		}
-		if m.shared.carved.CompareAndSwap(carved, carved+roundUp(n)) {
+		if m.shared.carved.CompareAndSwap(carved, carved+memfd.RoundUp(n)) {
 			break
 		}
 	}
@@ -150,7 +151,7 @@ func (m *Memory) carve(n int64) (Range, error) {
 
 // reservePiece reserves the first piece of rest, if all of rest would fit.
 func (m *Memory) reservePiece(rest Range, checked bool) error {
-	piece := roundUp(min(rest.Len, pieceBytes))
+	piece := memfd.RoundUp(min(rest.Len, pieceBytes))
 	others := m.shared.pending.Add(piece) - piece
 	defer m.shared.pending.Add(-piece)
 	if checked {
@@ -159,7 +160,7 @@ func (m *Memory) reservePiece(rest Range, checked bool) error {
 			return err
 		}
 	}
-	return reserve(m.file, Range{rest.Off, piece})
+	return memfd.Reserve(m.file, rest.Off, piece)
 }
 
 // Release gives the pages of r back to the system, the last of them whole.
@@ -173,24 +174,7 @@ func (m *Memory) release(r Range) error {
 	if err := m.checkRange(r); err != nil {
 		return err
 	}
-	return punch(m.file, Range{r.Off, roundUp(r.Len)})
-}
-
-// Renew replaces the pages that lie wholly within r by zeroed ones, reserved as the calling
-// thread's memory policy says: by default, on its own NUMA node. Here r.Off need not be a
-// multiple of the page size.
-func (m *Memory) Renew(r Range) error {
-	inner := Range{Off: roundUp(r.Off)}
-	inner.Len = (r.Len - (inner.Off - r.Off)) &^ (pageSize - 1)
-	return m.ifOpen("renew", func() error {
-		if err := m.checkRange(Range{r.Off &^ (pageSize - 1), r.Len}); err != nil || inner.Len <= 0 {
-			return err
-		}
-		if err := m.release(inner); err != nil {
-			return err
-		}
-		return reserve(m.file, inner)
-	})
+	return memfd.Punch(m.file, r.Off, memfd.RoundUp(r.Len))
 }
 
 // Map maps r for reading and writing, until [Unmap]. It refuses a range that is
@@ -238,7 +222,7 @@ func Unmap(b []byte) error {
 }
 
 // Close closes this process's handle. Its mappings stay valid until [Unmap].
-// After it, Carve, Map, Release, Renew and Close fail with [os.ErrClosed].
+// After it, Carve, Map, Release and Close fail with [os.ErrClosed].
 func (m *Memory) Close() error {
 	m.closing.Lock()
 	defer m.closing.Unlock()
@@ -278,5 +262,3 @@ func checkFileLimit(asked, end int64) error {
 	}
 	return nil
 }
-
-func roundUp(n int64) int64 { return (n + pageSize - 1) &^ (pageSize - 1) }

@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/huddle/huddle/futex"
 	"github.com/huddle/huddle/internal/core/failpoint"
 	"github.com/huddle/huddle/internal/core/fault"
 	"github.com/huddle/huddle/internal/core/layout"
@@ -30,7 +29,7 @@ func (g *Group) Form(ctx context.Context, origins []int, name string, timeout ti
 	}
 	f := &forming{
 		parent: g, origins: origins, rank: slices.Index(origins, g.Job.Rank), key: requestKey(origins, name),
-		waiter: g.NewWaiter(), timer: NewTimer(ctx, timeout),
+		timer: NewTimer(ctx, timeout),
 	}
 	if err := f.post(); err != nil {
 		return nil, err
@@ -83,7 +82,6 @@ type forming struct {
 	key       uint64
 	request   *atomic.Uint64
 	withdrawn []int // the members that gave up just before this one could answer them
-	waiter    futex.Waiter
 	timer     Timer
 }
 
@@ -102,7 +100,7 @@ func (f *forming) find(member int, values ...uint64) *atomic.Uint64 {
 	return nil
 }
 
-func (f *forming) ring(member int) { f.requestsOf(member).Bell.Ring(f.waiter.Scope) }
+func (f *forming) ring(member int) { f.requestsOf(member).Bell.Ring(f.parent.Job.Scope()) }
 
 func (f *forming) ringAll() {
 	for member := range f.origins {
@@ -111,7 +109,7 @@ func (f *forming) ringAll() {
 }
 
 func (f *forming) sleep(ctx context.Context, ready func() bool) {
-	f.waiter.Sleep(ctx, &f.requestsOf(f.rank).Bell, f.timer.Nap(), func() bool { return ready() || f.parent.Closed() })
+	f.parent.Sleep(ctx, &f.requestsOf(f.rank).Bell, f.timer.Nap(), func() bool { return ready() || f.parent.Closed() })
 }
 
 // post takes a free entry for this member's request.

@@ -9,11 +9,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/huddle/huddle/futex"
 	"github.com/huddle/huddle/internal/core/fault"
 	"github.com/huddle/huddle/internal/core/job"
 	"github.com/huddle/huddle/internal/core/layout"
 	"github.com/huddle/huddle/internal/core/tune"
+	"github.com/huddle/huddle/internal/machine/poll"
 )
 
 // A Group is one member's handle. Whatever touches shared memory must be called
@@ -125,7 +125,7 @@ func open(j *job.Job, h layout.Handle, timeouts Timeouts, f *family, ancestors [
 		g.spread = j.Spread
 	}
 	g.Me, g.Loans = &g.Members[g.Rank], j.Loans(h)
-	g.step, g.waiter = uint32(j.Header.Tuning.FirstStep), g.NewWaiter()
+	g.step, g.poller = uint32(j.Header.Tuning.FirstStep), g.NewPoller()
 	g.SetTimeouts(timeouts)
 	g.waitedFor, g.shown = make([]atomic.Int64, size), g.WaitsIn(mem[g.WaitsOff(g.Rank):])
 	g.ended, g.signalEnd = context.WithCancel(context.Background())
@@ -158,9 +158,9 @@ func (g *Group) OriginsOf(members []int) (origins []int) {
 	return origins
 }
 
-// NewWaiter returns a waiter that suits the job.
-func (g *Group) NewWaiter() futex.Waiter {
-	return futex.Waiter{Scope: g.Job.Scope(), Crowd: g.Plan.Crowd, Metered: g.Job.Header.Metered != 0, OnShare: g.spread}
+// NewPoller returns a poller that suits the job.
+func (g *Group) NewPoller() poll.Poller {
+	return poll.Poller{Goroutines: g.Job.InProcess(), Crowd: g.Plan.Crowd, Metered: g.Job.Header.Metered != 0, OnShare: g.spread}
 }
 
 // Enter keeps the group's memory mapped until Leave. It fails after Close.

@@ -38,7 +38,7 @@ func (g *Group) Shrink(ctx context.Context) (*Group, error) {
 
 func (g *Group) shrink(ctx context.Context) (*Group, error) {
 	g.revoke()
-	waiter, timer := g.NewWaiter(), NewTimer(ctx, g.Timeouts().Collectives)
+	timer := NewTimer(ctx, g.Timeouts().Collectives)
 	ready := func() bool { return g.Group.Successor.Load() != 0 || g.Closed() || g.mayPropose() }
 	for {
 		g.Probe()
@@ -60,7 +60,7 @@ func (g *Group) shrink(ctx context.Context) (*Group, error) {
 			}
 			return nil, g.late(expired, absent, &timer)
 		default:
-			waiter.Sleep(ctx, &g.Group.Bell, timer.Nap(), ready)
+			g.Sleep(ctx, &g.Group.Bell, timer.Nap(), ready)
 		}
 	}
 }

@@ -2,7 +2,9 @@ package group
 
 import (
 	"context"
+	"time"
 
+	"github.com/huddle/huddle/futex"
 	"github.com/huddle/huddle/internal/core/failpoint"
 )
 
@@ -30,13 +32,19 @@ func (g *Group) awaitAsleep(ctx context.Context) error {
 		}
 		failpoint.Hit(ctx, failpoint.Asleep)
 		ready := func() bool { return g.arrived() || g.Disturbed() || g.anyGone() }
-		if g.waiter.Sleep(ctx, &g.Group.Bell, timer.Nap(), ready) {
+		if g.Sleep(ctx, &g.Group.Bell, timer.Nap(), ready) {
 			g.Sleeps++
 		}
 		if g.arrived() {
 			return nil
 		}
 	}
+}
+
+// Sleep sleeps once on one of the job's bells, as [futex.Waiter.Sleep] does.
+func (g *Group) Sleep(ctx context.Context, b *futex.Bell, timeout time.Duration, ready func() bool) bool {
+	w := futex.Waiter{Scope: g.Job.Scope()}
+	return w.Sleep(ctx, b, timeout, ready)
 }
 
 func (g *Group) setAsleep(asleep bool) {

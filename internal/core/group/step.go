@@ -3,10 +3,10 @@ package group
 import (
 	"context"
 
-	"github.com/huddle/huddle/futex"
 	"github.com/huddle/huddle/internal/core/failpoint"
 	"github.com/huddle/huddle/internal/core/layout"
 	"github.com/huddle/huddle/internal/machine/cpu"
+	"github.com/huddle/huddle/internal/machine/poll"
 )
 
 // firstSpins is how many looks a step gets before its wait is timed.
@@ -24,7 +24,7 @@ type stepper struct {
 	step    uint32 // the last one posted
 	awaited uint32 // the one being waited for
 	seen    int    // members below this have posted it
-	waiter  futex.Waiter
+	poller  poll.Poller
 	Sleeps  int64
 }
 
@@ -54,7 +54,7 @@ func (g *Group) Post() {
 func (g *Group) ringIfLast() {
 	g.awaited, g.seen = g.step, 0
 	if g.arrived() {
-		g.Group.Bell.Ring(g.waiter.Scope)
+		g.Group.Bell.Ring(g.Job.Scope())
 	}
 }
 
@@ -67,7 +67,7 @@ func (g *Group) AwaitStep(ctx context.Context, step uint32) error {
 	failpoint.Hit(ctx, failpoint.Posted)
 	slots, r := g.Slots[step&1], 0
 	g.awaited = step
-	for i := 0; i < firstSpins && g.waiter.Crowd <= 1; i++ {
+	for i := 0; i < firstSpins && g.poller.Crowd <= 1; i++ {
 		for r < len(slots) && (r == g.Rank || int32(slots[r].Stamp.Load()-step) >= 0) {
 			r++
 		}

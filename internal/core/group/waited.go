@@ -46,7 +46,7 @@ func (g *Group) awaitTimed(ctx context.Context) (err error) {
 	if !g.arrived() {
 		meter.StepSince.Store(int64(start))
 		absent := g.seen // the first that had not posted, at the last look but one
-		polled := g.waiter.Poll(func() bool { absent = g.seen; return g.arrived() })
+		polled := g.poller.Poll(func() bool { absent = g.seen; return g.arrived() })
 		if !polled {
 			err = g.awaitAsleep(ctx)
 		}

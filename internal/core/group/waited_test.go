@@ -4,8 +4,8 @@ import (
 	"runtime"
 	"testing"
 
-	"github.com/huddle/huddle/futex"
 	"github.com/huddle/huddle/internal/core/job"
+	"github.com/huddle/huddle/internal/machine/poll"
 )
 
 // Member 2 posts last, and no peer notes when it arrived. On a busy machine the waiter may
@@ -14,7 +14,7 @@ func TestAMemberThatPollsSeesWhoCameLast(t *testing.T) {
 	for range 1000 {
 		groups := roots(t, 4)
 		g := groups[0]
-		g.Plan.Crowd, g.waiter = 1, futex.Waiter{Scope: futex.Goroutines}
+		g.Plan.Crowd, g.poller = 1, poll.Poller{Goroutines: true}
 		for _, member := range []int{3, 1, 0} {
 			groups[member].Post()
 		}
@@ -41,7 +41,7 @@ func TestOnlyUncrowdedUnpinnedRanksMove(t *testing.T) {
 		must(t, err)
 		jobs[0].Header.Tuning.CPUs, jobs[0].Header.Unpinned = c.cpus, c.unpinned
 		g, err := Root(jobs[0], 0)
-		if must(t, err); (g.NewWaiter().OnShare != nil) != c.want {
+		if must(t, err); (g.NewPoller().OnShare != nil) != c.want {
 			t.Errorf("wrong for %+v", c)
 		}
 	}

@@ -14,8 +14,8 @@ import (
 	"github.com/huddle/huddle/internal/core/timeline"
 	"github.com/huddle/huddle/internal/core/tune"
 	"github.com/huddle/huddle/internal/machine/host"
+	"github.com/huddle/huddle/internal/machine/memfd"
 	"github.com/huddle/huddle/internal/machine/stopwatch"
-	"github.com/huddle/huddle/shm"
 )
 
 // Memory hands out ranges that have the same offset for every rank.
@@ -105,7 +105,7 @@ func (j *Job) Localize(off int64, n int) error {
 	if !host.NUMA() || j.InProcess() { // NUMA goes first, so that no later call allocates to read the nodes.
 		return nil
 	}
-	return j.file.mem.Renew(shm.Range{Off: off, Len: int64(n)})
+	return memfd.Renew(j.file.mem.File(), off, int64(n))
 }
 
 // FreeGroup frees the block of a group that no rank will use again. It is harmless

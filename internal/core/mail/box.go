@@ -36,6 +36,7 @@ import (
 	"github.com/huddle/huddle/internal/core/layout"
 	"github.com/huddle/huddle/internal/core/tune"
 	"github.com/huddle/huddle/internal/machine/kernel"
+	"github.com/huddle/huddle/internal/machine/poll"
 	"github.com/huddle/huddle/internal/machine/region"
 )
 
@@ -93,7 +94,7 @@ type Call struct {
 
 	wakeup chan struct{}
 	timer  *time.Timer
-	waiter futex.Waiter
+	poller poll.Poller
 }
 
 func (c *Call) pending() bool { return c.send.pending || c.recv.pending }
@@ -221,7 +222,7 @@ func (b *Box) start(send, recv *Request, sent bool) *Call {
 	if n := len(b.spare) - 1; n >= 0 {
 		c, b.spare = b.spare[n], b.spare[:n]
 	} else {
-		c = &Call{wakeup: make(chan struct{}, 1), waiter: b.g.NewWaiter()}
+		c = &Call{wakeup: make(chan struct{}, 1), poller: b.g.NewPoller()}
 	}
 	c.number = b.submitted
 	b.calls.push(&c.node, c)

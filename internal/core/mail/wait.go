@@ -232,9 +232,9 @@ func (w *wait) look() bool {
 // for a while, the driver falls asleep.
 func (w *wait) poll() {
 	w.mu.Unlock()
-	news := w.call.waiter.Poll(w.look)
+	news := w.call.poller.Poll(w.look)
 	for round := 1; round < roundsPerCheck && news && !w.stop; round++ {
-		news = w.call.waiter.Poll(w.look)
+		news = w.call.poller.Poll(w.look)
 	}
 	w.mu.Lock()
 	if !news && w.call == w.driver {
@@ -250,7 +250,7 @@ func (w *wait) sleep() {
 	w.beginIdle()
 	w.mu.Unlock()
 	w.g.Probe()
-	news := !c.waiter.Sleep(w.ctx, &w.g.Me.Mail, w.timeout.Nap(), w.look) || w.look()
+	news := !w.g.Sleep(w.ctx, &w.g.Me.Mail, w.timeout.Nap(), w.look) || w.look()
 	w.mu.Lock()
 	if news && c == w.driver {
 		c.state = polling

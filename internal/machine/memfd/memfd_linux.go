@@ -1,4 +1,4 @@
-package shm
+package memfd
 
 import (
 	"errors"
@@ -10,7 +10,8 @@ import (
 
 const maxName = 249 // the kernel's limit for a memfd
 
-func createFile(name string) (*os.File, error) {
+// Create returns an empty file that only this user can open, and that cannot shrink.
+func Create(name string) (*os.File, error) {
 	name = name[:min(len(name), maxName)]
 	fd, err := unix.MemfdCreate(name, unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
 	if err != nil {
@@ -27,9 +28,9 @@ func createFile(name string) (*os.File, error) {
 	return f, nil
 }
 
-// checkSealed refuses a file that could shrink under a mapping, which would
+// CheckSealed refuses a file that could shrink under a mapping, which would
 // turn a load into SIGBUS.
-func checkSealed(f *os.File) error {
+func CheckSealed(f *os.File) error {
 	seals, err := unix.FcntlInt(f.Fd(), unix.F_GET_SEALS, 0)
 	if err != nil || seals&unix.F_SEAL_SHRINK == 0 {
 		return fmt.Errorf("%s was not made by Create", f.Name())
@@ -37,24 +38,27 @@ func checkSealed(f *os.File) error {
 	return nil
 }
 
-func reserve(f *os.File, r Range) error { return fallocate(f, 0, r) }
+// Reserve gives pages to n bytes at off, where the calling thread's memory policy says: by
+// default, on its own NUMA node.
+func Reserve(f *os.File, off, n int64) error { return fallocate(f, 0, off, n) }
 
-func punch(f *os.File, r Range) error {
-	return fallocate(f, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, r)
+// Punch takes the pages from n bytes at off, which then read as zero.
+func Punch(f *os.File, off, n int64) error {
+	return fallocate(f, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, off, n)
 }
 
 // fallocate works in smaller pieces after each interruption: some kernels undo
 // the whole call on a signal, and a profiler's would never let a long one end.
-func fallocate(f *os.File, mode uint32, r Range) error {
-	for piece := r.Len; r.Len > 0; {
-		piece = min(piece, r.Len)
-		switch err := unix.Fallocate(int(f.Fd()), mode, r.Off, piece); {
+func fallocate(f *os.File, mode uint32, off, n int64) error {
+	for piece := n; n > 0; {
+		piece = min(piece, n)
+		switch err := unix.Fallocate(int(f.Fd()), mode, off, piece); {
 		case errors.Is(err, unix.EINTR):
-			piece = roundUp(piece / 2)
+			piece = RoundUp(piece / 2)
 		case err != nil:
 			return os.NewSyscallError("fallocate", err)
 		default:
-			r = Range{r.Off + piece, r.Len - piece}
+			off, n = off+piece, n-piece
 		}
 	}
 	return nil

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package poll
+
+import "runtime"
+
+func yieldThread() { runtime.Gosched() }
