@@ -8,6 +8,7 @@ import (
 
 	"github.com/huddle/huddle/internal/core/fault"
 	"github.com/huddle/huddle/internal/core/layout"
+	"github.com/huddle/huddle/internal/machine/bitmap"
 )
 
 // Broken is the first error of a broken group, as this member reports it.
@@ -125,9 +126,7 @@ func (g *Group) publish(f *fault.Fault) bool {
 	c.Lost = errors.Is(f.Kinds[0], fault.ErrPeerLost)
 	c.Aborted = errors.Is(f, fault.ErrAborted)
 	c.Len = uint16(copy(c.Text[:], f.Text))
-	for _, member := range f.Ranks {
-		c.Ranks[member/8] |= 1 << (member % 8)
-	}
+	copy(c.Ranks[:], bitmap.Of(f.Ranks))
 	if !g.Group.Broken.CompareAndSwap(0, uint32(g.Rank)+1) {
 		return false
 	}
@@ -148,11 +147,7 @@ func (g *Group) readCause() *fault.Fault {
 // DecodeCause returns the fault that a member of a group of that size published.
 func DecodeCause(c *layout.Cause, size int) *fault.Fault {
 	f := &fault.Fault{Text: strings.ToValidUTF8(string(c.Text[:min(int(c.Len), len(c.Text))]), "")}
-	for member := range size {
-		if c.Ranks[member/8]&(1<<(member%8)) != 0 {
-			f.Ranks = append(f.Ranks, member)
-		}
-	}
+	f.Ranks = slices.DeleteFunc(bitmap.Numbers(c.Ranks[:]), func(member int) bool { return member >= size })
 	if c.Lost {
 		f = f.Also(fault.ErrPeerLost)
 	}
