@@ -122,9 +122,11 @@ func StartFor(t *testing.T, limit time.Duration, size int, prepare func(*Rank), 
 	t.Cleanup(cancel)
 	name := "test-" + rand.Text()[:12]
 	args := append(testexec.Only(t), "-test.short="+strconv.FormatBool(testing.Short()))
+	temp := t.TempDir() // A rank exits, or is killed, without cleaning up after its part of the test.
 	ranks := make([]*Rank, size)
 	for i := range ranks {
 		env := []string{testVar + "=" + t.Name(), "HUDDLE_NAME=" + name, "HUDDLE_RANK=" + strconv.Itoa(i), "HUDDLE_SIZE=" + strconv.Itoa(size)}
+		env = append(env, "TMPDIR="+temp, "GOTMPDIR="+temp)
 		r := &Rank{Cmd: testexec.Command(ctx, env, args...), Name: name, Number: i}
 		r.Stdout, r.Stderr = &r.output, &r.output
 		if prepare != nil {
