@@ -114,6 +114,35 @@ func TestBadArguments(t *testing.T) {
 	}
 }
 
+func TestCombineCannotUseItsOwnWorld(t *testing.T) {
+	ctx, w, other := t.Context(), newWorld(t, 2), newWorld(t, 2)
+	bufs := func() [][]int { return [][]int{{1, 2}, {3, 4}} }
+	var calls atomic.Int32
+	direct := func(_, _ []int) {
+		calls.Add(1)
+		if _, err := world.AllReduce(ctx, w, bufs(), collective.Sum); !errors.Is(err, collective.ErrInvalid) {
+			t.Errorf("on its own World: %v", err)
+		}
+	}
+	throughOther := func(_, _ []int) {
+		if _, err := world.AllReduceFunc(ctx, other, bufs(), direct); err != nil {
+			t.Errorf("on another World: %v", err)
+		}
+	}
+	for _, combine := range []func(acc, next []int){direct, throughOther} {
+		for i, call := range []func() error{
+			func() error { return second(world.AllReduceFunc(ctx, w, bufs(), combine)) },
+			func() error { return third(world.ReduceFunc(ctx, w, bufs(), combine, 1)) },
+			func() error { return third(world.ReduceScatterFunc(ctx, w, bufs(), combine)) },
+		} {
+			if err := call(); err != nil || calls.Swap(0) == 0 {
+				t.Errorf("call %d failed, or never combined: %v", i, err)
+			}
+		}
+	}
+	wantUsable(t, w)
+}
+
 // Rank 0's own buffer is good, and it may hear of the others' before they return.
 func TestOverlapAmongLaterRanks(t *testing.T) {
 	w := newWorld(t, 3)
@@ -214,12 +243,19 @@ func TestCancelledMidway(t *testing.T) {
 	wantUsable(t, w)
 }
 
+// tallyBeside is tally by another goroutine, which must wait for its turn.
+func tallyBeside(ctx context.Context, w *world.World) error {
+	result := make(chan error)
+	go func() { result <- tally(ctx, w, 1) }()
+	return <-result
+}
+
 func TestWaitingForATurnEndsWithTheContext(t *testing.T) {
 	w := newWorld(t, 2)
 	err := interrupt(t.Context(), w, 1, func() {
 		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
 		defer cancel()
-		wantError(t, tally(ctx, w, 1), context.DeadlineExceeded, "")
+		wantError(t, tallyBeside(ctx, w), context.DeadlineExceeded, "")
 	})
 	if err != nil {
 		t.Errorf("the call whose turn it was: %v", err)
@@ -231,7 +267,7 @@ func TestCloseEndsRunningAndWaitingCalls(t *testing.T) {
 	w := newWorld(t, 3)
 	err := interrupt(t.Context(), w, 50_000, func() {
 		time.AfterFunc(10*time.Millisecond, func() { w.Close() })
-		wantError(t, tally(t.Context(), w, 1), collective.ErrClosed, "")
+		wantError(t, tallyBeside(t.Context(), w), collective.ErrClosed, "")
 		w.Close() // The other Close may not have reached this rank yet.
 	})
 	wantError(t, err, collective.ErrClosed, "the World is closed")

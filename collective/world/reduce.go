@@ -16,12 +16,12 @@ func AllReduce[T collective.Number](ctx context.Context, w *World, bufs [][]T, o
 
 // AllReduceFunc is [AllReduce] with the caller's own operator, as described at
 // [collective.AllReduceFunc]. combine runs on several goroutines at once. If it panics,
-// the call returns that as an error. The call has w's turn meanwhile, so an operation on w
-// from within combine waits until its own context ends.
+// the call returns that as an error. The call has w's turn meanwhile, so a collective or a
+// message on w from within combine gets [collective.ErrInvalid].
 func AllReduceFunc[T any](ctx context.Context, w *World, bufs [][]T, combine func(acc, next []T)) (Stats, error) {
-	return update(ctx, w, "allreduce", checkEqual(w, "bufs", bufs), bufs, func(c *collective.Comm, buf []T) error {
+	return update(ctx, w, "allreduce", checkEqual(w, "bufs", bufs), bufs, withCombine(w, func(c *collective.Comm, buf []T) error {
 		return collective.AllReduceFunc(ctx, c, buf, combine)
-	})
+	}))
 }
 
 // Reduce returns the reduction of the ranks' buffers, which have one length, as
@@ -34,9 +34,9 @@ func Reduce[T collective.Number](ctx context.Context, w *World, src [][]T, op co
 
 // ReduceFunc is [Reduce] with the caller's own operator. See [AllReduceFunc].
 func ReduceFunc[T any](ctx context.Context, w *World, src [][]T, combine func(acc, next []T), root int) ([]T, Stats, error) {
-	return reduce(ctx, w, src, root, func(c *collective.Comm, dst []T) error {
+	return reduce(ctx, w, src, root, withCombine(w, func(c *collective.Comm, dst []T) error {
 		return collective.ReduceFunc(ctx, c, dst, src[c.Rank()], combine, root)
-	})
+	}))
 }
 
 func reduce[T any](ctx context.Context, w *World, src [][]T, root int, do part[T]) ([]T, Stats, error) {
@@ -54,9 +54,9 @@ func ReduceScatter[T collective.Number](ctx context.Context, w *World, src [][]T
 // ReduceScatterFunc is [ReduceScatter] with the caller's own operator. See
 // [AllReduceFunc].
 func ReduceScatterFunc[T any](ctx context.Context, w *World, src [][]T, combine func(acc, next []T)) ([][]T, Stats, error) {
-	return reduceScatter(ctx, w, src, func(c *collective.Comm, dst []T) error {
+	return reduceScatter(ctx, w, src, withCombine(w, func(c *collective.Comm, dst []T) error {
 		return collective.ReduceScatterFunc(ctx, c, dst, src[c.Rank()], combine)
-	})
+	}))
 }
 
 func reduceScatter[T any](ctx context.Context, w *World, src [][]T, do part[T]) ([][]T, Stats, error) {

@@ -26,6 +26,7 @@ package world
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 
 	"github.com/huddle/huddle/collective"
@@ -104,6 +105,9 @@ func (w *World) dropRanks() {
 func (w *World) run(ctx context.Context, rank func(*collective.Comm) error) error {
 	if err := ctx.Err(); err != nil {
 		return err
+	}
+	if len(w.turn) > 0 && slices.Contains(waitingForCaller(), w) {
+		return invalid("a combine function cannot use the World that is waiting for it; use another World")
 	}
 	select {
 	case w.turn <- struct{}{}:
