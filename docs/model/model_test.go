@@ -25,6 +25,7 @@ var (
 	directProcesses2 = model{"direct.pml", "N=2 FAULTS=2"}
 	directProcesses3 = model{"direct.pml", "N=3 FAULTS=1"}
 	directGoroutines = model{"direct.pml", "N=3 FAULTS=1 GOROUTINES=1"}
+	crew             = model{"crew.pml", "N=3"}
 	trays            = model{"trays.pml", "N=2"}
 	shrink2          = model{"shrink.pml", "N=2 FAULTS=4"}
 	shrink3          = model{"shrink.pml", "N=3 FAULTS=2"}
@@ -36,7 +37,7 @@ var (
 
 func TestModels(t *testing.T) {
 	needSpin(t)
-	for _, m := range []model{shrink3, steps3, steps2, choice2, choice3, bell2, bell3, directProcesses2, directProcesses3, directGoroutines, trays, shrink2, shrinkChild2, shrinkChild3, form2, form3} {
+	for _, m := range []model{shrink3, steps3, steps2, choice2, choice3, bell2, bell3, directProcesses2, directProcesses3, directGoroutines, crew, trays, shrink2, shrinkChild2, shrinkChild3, form2, form3} {
 		t.Run(m.file+" "+m.macros, func(t *testing.T) {
 			t.Parallel()
 			report := m.search(t, read(t, m.file), strings.HasPrefix(m.macros, "N=3"))
@@ -114,6 +115,11 @@ var mutations = []mutation{
 	{"no probe for deaths", directProcesses2, "(closed[r] || gone[r])", "closed[r]", deadlock},
 	{"no reclaim", directGoroutines, "!busy[0]; !busy[1]; !busy[N - 1]", "skip", `assertion.*returned`},
 	{"no check once busy", directGoroutines, "check(); stride(); /* the first */", "stride();", `assertion.*returned`},
+
+	{"a part claimed by a store", crew, "atomic { ready[i] -> ready[i] = false }", "ready[i] -> ready[i] = false", "assertion|" + deadlock},
+	{"the caller leaves parts to their helpers", crew, "work(0);", "doPart(0);", deadlock},
+	{"no wait for the helpers", crew, "left == 0; /* also after a fault of its own */", "left == 0 || panicked;", "assertion"},
+	{"a part counted before its fault is kept", crew, "if :: fault -> panicked = true; fault = false :: else fi;\n\tleft-- /* last */", "left--; if :: fault -> panicked = true; fault = false :: else fi", `assertion.*panicked`},
 
 	{"a tray claimed by a store", trays, "atomic { !taken[i] -> taken[i] = true }", "!taken[i] -> taken[i] = true", badChunk},
 	{"a tray freed before it is read", trays, "-> datum = tray[t]", "-> taken[t] = false; datum = tray[t]", badChunk},
