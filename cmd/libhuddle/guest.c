@@ -8,15 +8,13 @@
  *
  *   at load              The runtime's first thread is put off, and its changes to handlers undone.
  *   at the first call    It starts, with the four handlers that it needs. The limit is put back.
- *   on each Go thread    Signals are blocked, and the CPUs are those of the whole rank.
+ *   on each Go thread    Signals are blocked, and the CPUs are those of the whole rank (cpus.c).
  *   on each host thread  Its first call is preceded by an empty one, after which its mask is put back.
  */
 #define _GNU_SOURCE
-#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -84,30 +82,6 @@ static void install_handlers(void) {
 	sigaction(SIGURG, &urgent, &host_actions[SIGURG]);
 }
 
-/* ---- CPUs ---- */
-
-static cpu_set_t rank_cpus[8192 / CPU_SETSIZE]; /* the most that Linux can be built for */
-
-static void add_cpus_of(pid_t thread) {
-	cpu_set_t cpus[sizeof rank_cpus / sizeof *rank_cpus];
-	if (sched_getaffinity(thread, sizeof cpus, cpus) == 0) CPU_OR_S(sizeof cpus, rank_cpus, rank_cpus, cpus);
-}
-
-/* OpenMP binds the main thread to the first of its places. Together, they are what the process had. */
-static void add_openmp_places(void) {
-	if (!getenv("OMP_PROC_BIND") && !getenv("OMP_PLACES") && !getenv("GOMP_CPU_AFFINITY")) return;
-	int (*count_places)(void) = (int (*)(void))dlsym(RTLD_DEFAULT, "omp_get_num_places");
-	int (*count_cpus)(int) = (int (*)(int))dlsym(RTLD_DEFAULT, "omp_get_place_num_procs");
-	void (*list_cpus)(int, int *) = (void (*)(int, int *))dlsym(RTLD_DEFAULT, "omp_get_place_proc_ids");
-	for (int place = 0; count_places && count_cpus && list_cpus && place < count_places(); place++) {
-		int count = count_cpus(place), *cpus = calloc(count, sizeof *cpus);
-		if (!cpus) continue;
-		list_cpus(place, cpus);
-		for (int i = 0; i < count; i++) CPU_SET_S(cpus[i], sizeof rank_cpus, rank_cpus);
-		free(cpus);
-	}
-}
-
 /* ---- Threads ---- */
 
 typedef struct {
@@ -128,10 +102,9 @@ __attribute__((constructor)) static void after_go_loads(void) { loading = 0; }
 static void *run_go_thread(void *arg) {
 	go_thread thread = *(go_thread *)arg;
 	free(arg);
-	sched_setaffinity(0, sizeof rank_cpus, rank_cpus); /* If that fails, it has its creator's. */
 	thread_is_ready = 1;
 	keep_signals_blocked();
-	return thread.run(thread.arg);
+	return run_on_rank_cpus(thread.run, thread.arg);
 }
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker's option --wrap sets these names. */
@@ -172,9 +145,7 @@ static void start_runtime(void) {
 	pthread_atfork(NULL, NULL, note_fork);
 	reserve_standard_streams();
 	install_handlers();
-	add_cpus_of(getpid());
-	add_cpus_of(0);
-	add_openmp_places();
+	note_first_caller();
 
 	struct rlimit files;
 	getrlimit(RLIMIT_NOFILE, &files);

@@ -1,7 +1,11 @@
 /* What a thread of the host does before and after it runs Go code. guest.c says why. */
 #pragma once
 
+#include <stdatomic.h>
 #include <stdint.h>
+#include <time.h>
+
+#include "shim.h"
 
 #pragma GCC visibility push(hidden)
 
@@ -12,6 +16,25 @@ extern int forked; /* this process is a fork of one in which Go's runtime had st
 extern THREAD_LOCAL int thread_is_ready;
 
 void prepare_thread(void);
+
+void note_first_caller(void);
+void follow_cpus(void);
+void *run_on_rank_cpus(void *(*run)(void *), void *arg); /* is the life of one of Go's threads */
+
+/* Reports whether it is time for another look at something that the host may have changed. The looks
+ * take system calls, so there is one in each period of 10 ms. *last is the period of the latest. */
+static inline int look_is_due(_Atomic int64_t *last) {
+	struct timespec now;
+	clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+	int64_t period = (int64_t)now.tv_sec * 100 + now.tv_nsec / 10000000;
+	return *last != period && atomic_exchange(last, period) != period;
+}
+
+#ifdef __aarch64__
+void follow_handlers(void);
+#else
+static inline void follow_handlers(void) {}
+#endif
 
 /* The floating-point settings and exception flags of a thread. Go needs the default settings: with
  * a trap enabled, comparing a NaN would crash it. */
@@ -47,6 +70,7 @@ static inline float_state enter_go(void) {
 	float_state host = get_float_state();
 	if ((host & ~float_flags) != float_default) set_float_state(float_default);
 	if (!thread_is_ready) prepare_thread();
+	follow_handlers();
 	return host;
 }
 

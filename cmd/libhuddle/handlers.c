@@ -2,13 +2,13 @@
 
 /* A signal handler without SA_ONSTACK runs on the stack of the goroutine that it interrupts. On amd64
  * that is safe, since guard (status.go) leaves it room. On arm64, Go keeps a frame pointer below the
- * stack pointer, where the kernel puts a signal's frame. So there every handler gets the flag: those
- * that exist at a join or at a thread's first call, and, if the program is linked to the library, the
- * later ones as they are installed. Blocking signals instead would cost each call two system calls. */
+ * stack pointer, where the kernel puts a signal's frame. So there every handler gets the flag: as it is
+ * installed, if the program is linked to the library, and otherwise when a call next looks. Blocking
+ * signals instead would cost each call two system calls, and hold up SIGTERM during a wait. */
 #define _GNU_SOURCE
 #include <signal.h>
 
-#include "shim.h"
+#include "guest.h"
 
 #ifdef __aarch64__
 
@@ -55,6 +55,11 @@ sighandler_t __sysv_signal(int number, sighandler_t handler) {
 void protect_handlers(void) {
 	protecting = 1;
 	for (int number = 1; number < NSIG; number++) protect(number);
+}
+
+void follow_handlers(void) {
+	static _Atomic int64_t last;
+	if (look_is_due(&last)) protect_handlers();
 }
 
 #else

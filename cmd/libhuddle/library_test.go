@@ -68,7 +68,7 @@ func TestFromC(t *testing.T) {
 		guest := w.compile(t, "testdata/guest.c", flag, "-rdynamic", "-pthread", "-lm", "-ldl")
 		for _, name := range []string{
 			"environment", "late_signal", "late_sigaction", "early_handlers", "shared_signals", "blocked_signals",
-			"floats", "flushing", "files", "identity", "limits", "pinned", "openmp", "threads", "loading",
+			"floats", "flushing", "files", "identity", "limits", "pinned", "repinned", "openmp", "threads", "loading",
 		} {
 			t.Run("guest/"+how+"/"+name, func(t *testing.T) {
 				t.Parallel()

@@ -59,6 +59,11 @@ static huddle_status refuse_child(void) {
 	                             "start it with exec, as multiprocessing's spawn does");
 }
 
+static void follow_cpus_if_due(void) {
+	static _Atomic int64_t last;
+	if (look_is_due(&last)) follow_cpus();
+}
+
 /* The value of a call into Go, or else of if_forked. */
 #define GO_OR(if_forked, call)                           \
 	(forked ? (if_forked) : __extension__({              \
@@ -68,6 +73,7 @@ static huddle_status refuse_child(void) {
 		result;                                          \
 	}))
 #define GO(call) GO_OR(refuse_child(), call)
+#define START(call) GO((follow_cpus_if_due(), (call))) /* for work in the background */
 #define ID(handle) ((uintptr_t)(handle))
 #define DATA(pointer, count) ((count) && ID(pointer) >= lowest_address ? (void *)(pointer) : NULL)
 #define INVALID(why) refuse(HUDDLE_INVALID, "huddle: invalid argument: " why)
@@ -111,6 +117,7 @@ void huddle_set_interrupt(int (*function)(void *), void *arg) {
 }
 
 int interrupted(void) {
+	follow_handlers();
 	if (!interrupt.function || interrupt.running) return 0;
 	interrupt.running = 1;
 	int answer = interrupt.function(interrupt.arg);
@@ -172,9 +179,14 @@ huddle_status huddle_shrink(huddle_comm comm, huddle_comm *survivors) {
 huddle_status huddle_abort(huddle_comm comm, const char *cause) { return GO(goAbort(ID(comm), (char *)cause)); }
 huddle_status huddle_close(huddle_comm comm) { return GO(goClose(ID(comm))); }
 
+/* A call with so few elements is never shared among threads. */
+enum { unshared_count = 128 };
+
 huddle_status huddle_do(huddle_comm comm, const huddle_call *call) {
 	checked_call ours;
-	return WAIT(goDo(TURN(comm), check_call(&ours, call)));
+	const huddle_call *c = &check_call(&ours, call)->call;
+	int large = c->dst_count + c->src_count > unshared_count || c->dst_pieces || c->src_pieces;
+	return WAIT((large ? follow_cpus_if_due() : (void)0, goDo(TURN(comm), &ours)));
 }
 
 static huddle_status do_short(huddle_comm comm, huddle_kind kind, void *dst, size_t dst_count, const void *src,
@@ -234,23 +246,23 @@ huddle_status huddle_try_probe(huddle_comm comm, huddle_type type, int from, int
 huddle_status huddle_start(huddle_comm comm, const huddle_call *call, huddle_work *work) {
 	checked_call ours;
 	if (!work) return refuse_collective(comm, NO_RESULT);
-	return STORING(work, GO(goStart(TURN(comm), check_call(&ours, call), (uintptr_t *)work)));
+	return STORING(work, START(goStart(TURN(comm), check_call(&ours, call), (uintptr_t *)work)));
 }
 
 huddle_status huddle_start_send(huddle_comm comm, const void *src, size_t count, huddle_type type, int to, int tag, huddle_work *work) {
 	transfer x = {verb_send, type, tag, SENDING(src, count)};
-	return STORING(work, GO(goStartExchange(ID(comm), &x, (uintptr_t *)work)));
+	return STORING(work, START(goStartExchange(ID(comm), &x, (uintptr_t *)work)));
 }
 
 huddle_status huddle_start_recv(huddle_comm comm, void *dst, size_t count, huddle_type type, int from, int tag, huddle_work *work) {
 	transfer x = {verb_recv, type, tag, RECEIVING(dst, count)};
-	return STORING(work, GO(goStartExchange(ID(comm), &x, (uintptr_t *)work)));
+	return STORING(work, START(goStartExchange(ID(comm), &x, (uintptr_t *)work)));
 }
 
 huddle_status huddle_start_function(huddle_comm comm, void (*function)(huddle_comm, void *), void *arg, huddle_work *work) {
 	if (!work) return refuse_collective(comm, NO_RESULT);
 	if (!function) return STORING(work, refuse_collective(comm, "the function is null"));
-	return STORING(work, GO(goStartFunction(TURN(comm), (callback){ID(function), ID(arg)}, (uintptr_t *)work)));
+	return STORING(work, START(goStartFunction(TURN(comm), (callback){ID(function), ID(arg)}, (uintptr_t *)work)));
 }
 
 huddle_status huddle_wait(huddle_work work, double timeout, huddle_message *message) {

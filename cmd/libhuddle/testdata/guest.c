@@ -102,10 +102,12 @@ static void environment(void) {
 	EXPECT(huddle_size(alone) == 1 && !getenv("HUDDLE_NAME"));
 }
 
+/* After this, a call looks at what the host has changed. */
+static void await_next_look(void) { usleep(20000); }
+
 static void ticking(void) {
-#if defined(__aarch64__) && defined(LIBRARY) /* The library learns of the handler at a join. */
-	clearenv();
-	OK(huddle_join(NULL, &(huddle_comm){0}));
+#if defined(__aarch64__) && defined(LIBRARY)
+	await_next_look();
 #endif
 	EXPECT(setitimer(ITIMER_REAL, &(struct itimerval){{0, 500}, {0, 500}}, NULL) == 0);
 	exercise(200);
@@ -291,6 +293,40 @@ static void openmp(void) {
 	EXPECT(count == place_count);
 }
 
+/* Counts the threads whose CPUs are not exactly those. */
+static int threads_off(const cpu_set_t *cpus) {
+	int count = 0;
+	DIR *tasks = opendir("/proc/self/task");
+	EXPECT(tasks);
+	for (struct dirent *task; (task = readdir(tasks));) {
+		cpu_set_t theirs;
+		if (task->d_name[0] != '.' && sched_getaffinity(atoi(task->d_name), sizeof theirs, &theirs) == 0)
+			count += !CPU_EQUAL(cpus, &theirs);
+	}
+	closedir(tasks);
+	return count;
+}
+
+/* The library's threads follow a later change, whether a blocking call or a background one comes next. */
+static void repinned(void) {
+	static float x[large];
+	cpu_set_t all, one;
+	EXPECT(sched_getaffinity(0, sizeof all, &all) == 0);
+	CPU_ZERO(&one);
+	CPU_SET(sched_getcpu(), &one);
+	OK(huddle_join(NULL, &comm));
+	for (int round = 0; round < 4; round++) {
+		const cpu_set_t *cpus = round % 2 ? &all : &one;
+		EXPECT(sched_setaffinity(0, sizeof *cpus, cpus) == 0);
+		await_next_look();
+		if (round < 2)
+			OK(huddle_do(comm, reduction(HUDDLE_SUM, x, large)));
+		else
+			in_background(reduction(HUDDLE_SUM, x, 1));
+		while (threads_off(cpus) > 0) usleep(1000); /* One that is being made has its creator's for a moment. */
+	}
+}
+
 static void *call_once(void *unused) {
 	sigset_t before, after;
 	sigfillset(&before);
@@ -337,6 +373,7 @@ int main(int argc, char **argv) {
 	CHECK(identity);
 	CHECK(limits);
 	CHECK(pinned);
+	CHECK(repinned);
 	CHECK(openmp);
 	CHECK(threads);
 	CHECK(loading);
