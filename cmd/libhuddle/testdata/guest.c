@@ -112,6 +112,10 @@ static void ticking(void) {
 	EXPECT(setitimer(ITIMER_REAL, &(struct itimerval){{0, 500}, {0, 500}}, NULL) == 0);
 	exercise(200);
 	EXPECT(handled > 0);
+#ifdef __aarch64__ /* Without the flag, a crash is only likely. */
+	struct sigaction now;
+	EXPECT(sigaction(SIGALRM, NULL, &now) == 0 && (now.sa_flags & SA_ONSTACK));
+#endif
 }
 
 static void late_signal(void) {
