@@ -56,7 +56,7 @@ func (b *Box) putTray(l *outLink, e layout.Envelope, t *tray, n int) {
 	if t == &l.tray {
 		e.Tray = layout.SendersTray
 	}
-	b.putWord(l, &e, uint64(n))
+	b.put(l, &e, binary.NativeEndian.AppendUint64(b.word[:0], uint64(n)))
 }
 
 // trayOf returns the tray that a record from l names.

@@ -1,7 +1,6 @@
 package mail
 
 import (
-	"encoding/binary"
 	"sync/atomic"
 
 	"github.com/huddle/huddle/internal/core/group"
@@ -299,11 +298,6 @@ func (b *Box) put(l *outLink, e *layout.Envelope, data []byte) bool {
 	b.ring(l.peer)
 	b.moves++
 	return true
-}
-
-// putWord adds a record that holds one number.
-func (b *Box) putWord(l *outLink, e *layout.Envelope, word uint64) bool {
-	return b.put(l, e, binary.NativeEndian.AppendUint64(b.word[:0], word))
 }
 
 // overtaken reports, after the last record of a send, whether Close may have come before
