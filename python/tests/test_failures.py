@@ -121,24 +121,30 @@ def test_quantized_tensors_keep_their_values():
     run(main)
 
 
-def test_bad_messages():
-    def main(rank):
-        with pytest.raises(DistBackendError, match="tag -1"):
-            dist.send(torch.ones(1), 1 - rank, tag=-1)
-        with pytest.raises(DistBackendError, match="5 is not a rank"):
-            dist.send(torch.ones(1), group_dst=5)
+def check_bad_messages(rank):
+    with pytest.raises(DistBackendError, match="tag -1"):
+        dist.send(torch.ones(1), 1 - rank, tag=-1)
+    with pytest.raises(DistBackendError, match="5 is not a rank"):
+        dist.send(torch.ones(1), group_dst=5)
+    for length in 3, 100_000:
+        wrong = torch.zeros(length - 1), torch.zeros(length, dtype=torch.int32)
+        early = [] if rank else [dist.irecv(x, 1) for x in wrong]
+        dist.barrier()
         if rank:
-            dist.send(torch.ones(3), 0)
-        else:
+            dist.send(torch.ones(length), 0)
+            continue
+        for work in early + [dist.irecv(x) for x in wrong]:
             with pytest.raises(DistBackendError, match="rank 1"):
-                dist.recv(torch.zeros(2), 1)
-            dist.recv(x := torch.zeros(3), 1)
-            assert (x == 1).all()
-        still_works()
-        with pytest.raises(DistBackendError, match="dense tensors"):
-            dist.send(torch.ones(1).to_sparse(), 0) if rank else dist.recv(torch.ones(1), 1)
+                work.wait()
+        dist.recv(x := torch.zeros(length), 1)
+        assert (x == 1).all() and not any(x.any() for x in wrong)
+    still_works()
+    with pytest.raises(DistBackendError, match="dense tensors"):
+        dist.send(torch.ones(1).to_sparse(), 0) if rank else dist.recv(torch.ones(1), 1)
 
-    run(main)
+
+def test_bad_messages():
+    run(check_bad_messages)
 
 
 @pytest.mark.parametrize("background", [False, True])

@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import shutil
+import signal
 import time
 from datetime import timedelta
 from pathlib import Path
@@ -13,13 +14,17 @@ import torch
 import torch.distributed as dist
 from cases import MOVING, REDUCING, Setting, check
 from test_callbacks import check_callbacks_keep_their_place
-from test_failures import check_bad_input, check_mismatches, die
+from test_failures import check_bad_input, check_bad_messages, check_mismatches, die
 from test_groups import check_split_group, members
 from test_parallel import check_ddp, check_fsdp, check_power_sgd_with_many_buckets
 from test_work import (
     check_a_longer_timeout_holds_for_every_call,
     check_a_receive_times_out_only_while_waited_for,
     check_barrier_completes_earlier_calls,
+    check_futures_need_no_thread_each,
+    check_messages_to_itself,
+    check_receives_match_in_order,
+    check_tags_and_any_source,
 )
 from torch.distributed import DistBackendError, ReduceOp
 from torch.testing import assert_close
@@ -155,35 +160,74 @@ def test_shared_memory_within_each_host(run):
         check_barrier_completes_earlier_calls,
         check_a_longer_timeout_holds_for_every_call,
         check_a_receive_times_out_only_while_waited_for,
+        check_tags_and_any_source,
+        check_receives_match_in_order,
+        check_messages_to_itself,
     ],
 )
 def test_as_on_one_host(run, check_layer):
     run(check_layer, "aab")
 
 
-@pytest.mark.parametrize("check_errors", [check_bad_input, check_mismatches])
+@pytest.mark.parametrize("check_errors", [check_bad_input, check_mismatches, check_bad_messages])
 def test_errors_as_on_one_host(run, check_errors):
     run(check_errors, "ab")
 
 
-def test_messages(run):
+def test_futures_of_messages_need_no_thread_each(run):
+    run(lambda rank: check_futures_need_no_thread_each(rank, messages=True), "ab")
+
+
+def test_a_message_within_a_shared_tensor(run):
     def main(rank):
-        if rank:
-            dist.send(torch.full([rank], float(rank)), 0, tag=rank)
-            dist.barrier()
-            if rank == 2:
-                dist.send(torch.ones(3, dtype=torch.int32), 0)
-            with pytest.raises(DistBackendError, match="rank 2 sent int32 to a receive of float32"):
-                dist.barrier()
-            return
-        x = torch.zeros(3)
-        assert dist.recv(x, tag=2) == 2 and dist.recv(x, tag=1) == 1 and x.tolist() == [1, 2, 0]
+        x, n = huddle.shared_empty(3 << 21, dtype=torch.int32), 1 << 22
+        if rank == 0:
+            dist.send(torch.arange(n, out=x[:n]), 1)
+        if rank == 1:
+            dist.recv(x[-n:], 0)
+            assert torch.equal(x[-n:], torch.arange(n))
         dist.barrier()
-        with pytest.raises(DistBackendError, match="rank 2 sent int32 to a receive of float32"):
-            dist.recv(x, 2)
-        assert x.tolist() == [1, 2, 0]
 
     run(main, "aab")
+
+
+@pytest.mark.parametrize("how", ["timeout", "abort", "destroy", "exit"])
+def test_a_receive_from_any_rank_ends(run, how):
+    def main(rank):
+        group = dist.new_group()
+        work = None if rank else dist.irecv(torch.ones(1), group=group)
+        dist.barrier()
+        if how == "timeout":
+            group.set_timeout(timedelta(seconds=0.1))
+        if how == "abort" and rank == 2:
+            group.abort()
+        if (how == "destroy" and not rank) or (how == "exit" and rank):
+            dist.destroy_process_group(group)
+        if not rank:
+            text = {"timeout": "timed out", "abort": "by global rank 2", "destroy": "closed", "exit": "lost the link"}
+            with pytest.raises(DistBackendError, match=text[how]):
+                work.wait()
+        dist.barrier()
+
+    run(main, "aab")
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+@pytest.mark.parametrize("message", [False, True])
+def test_a_death_in_the_middle_of_a_transfer(run, message, victim):
+    def main(rank):
+        dist.broadcast(pid := torch.tensor(os.getpid()), victim)
+        x = torch.full([1 << 24], 1 - rank, dtype=torch.int32)
+        work = (dist.irecv if rank else dist.isend)(x, 1 - rank) if message else dist.broadcast(x, 0, async_op=True)
+        if rank:
+            while not x[0]:
+                pass
+            os.kill(int(pid), signal.SIGKILL)
+        with pytest.raises(DistBackendError, match=f"rank {victim}"):
+            work.wait()
+            dist.barrier()
+
+    run(main, "ab", killed=[victim])
 
 
 def call_of(spec):

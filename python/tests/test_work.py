@@ -16,21 +16,46 @@ import torch.distributed as dist
 from harness import run
 
 
-def test_tags_and_any_source():
-    def main(rank):
-        if rank:
-            works = [dist.isend(torch.full([100_000], 10 * rank + tag), 0, tag=tag) for tag in (1, 2)]
-            assert all(work.wait() for work in works)
-            return
-        x = torch.empty(100_000, 2, dtype=torch.int64)[:, 0]
-        for tag in 2, 1:
-            sources = []
-            for _ in range(2):
-                sources.append(dist.recv(x, tag=tag))
-                assert (x == 10 * sources[-1] + tag).all()
-            assert sorted(sources) == [1, 2]
+def check_tags_and_any_source(rank):
+    if rank:
+        works = [dist.isend(torch.full([100_000], 10 * rank + tag), 0, tag=tag) for tag in (1, 2)]
+        assert all(work.wait() for work in works)
+        return
+    x = torch.empty(100_000, 2, dtype=torch.int64)[:, 0]
+    for tag in 2, 1:
+        sources = []
+        for _ in range(2):
+            sources.append(dist.recv(x, tag=tag))
+            assert (x == 10 * sources[-1] + tag).all()
+        assert sorted(sources) == [1, 2]
 
-    run(main, 3)
+
+def check_receives_match_in_order(rank):
+    xs = torch.full((5, 2), -1)
+    works = [] if rank else [dist.irecv(x, source) for x, source in zip(xs, [2, None, 2, None, 2], strict=True)]
+    if rank == 2:  # These end though nobody waits for the receives.
+        for values in [0, 0], [1], [], [3, 3], [4, 4]:
+            dist.send(torch.tensor(values, dtype=torch.int64), 0)
+    dist.barrier()
+    assert all(work.wait() for work in works)
+    assert rank or xs.tolist() == [[0, 0], [1, -1], [-1, -1], [3, 3], [4, 4]]
+
+
+def check_messages_to_itself(rank):
+    world, x = dist.group.WORLD, torch.arange(100_000)
+    early = world.recv_anysource([first := torch.zeros_like(x)], 0)
+    sends = [world.send([values], rank, 0) for values in (x, -x)]
+    with pytest.raises(dist.DistBackendError, match=f"rank {rank}"):
+        world.recv([torch.zeros(1)], rank, 0).wait()
+    world.recv([second := torch.zeros_like(x)], rank, 0).wait()
+    assert all(work.wait() for work in [early, *sends]) and early._source_rank() == rank
+    assert torch.equal(first, x) and torch.equal(second, -x)
+    dist.barrier()
+
+
+@pytest.mark.parametrize("check", [check_tags_and_any_source, check_receives_match_in_order, check_messages_to_itself])
+def test_messages(check):
+    run(check, 3)
 
 
 def test_batch_isend_irecv():
@@ -178,25 +203,26 @@ def test_threads_start_work_at_once():
     run(main)
 
 
-@pytest.mark.parametrize("messages", [False, True])
-def test_futures_need_no_thread_each(messages):
+def check_futures_need_no_thread_each(rank, messages):
     def start(x):
         return dist.irecv(x, 1) if messages else dist.all_reduce(x, async_op=True)
 
-    def main(rank):
-        xs, other = torch.ones(1000, 1), dist.new_group()
-        if rank:
-            dist.barrier(other)
-            for x in xs:
-                dist.send(2 * x, 0) if messages else dist.all_reduce(x)
-            return
-        before = len(os.listdir("/proc/self/task"))
-        futures = [start(x).get_future().then(lambda done: done.value()[0].item()) for x in xs]
-        assert len(os.listdir("/proc/self/task")) < before + 10 and not any(future.done() for future in futures)
+    xs, other = torch.ones(1000, 1), dist.new_group()
+    if rank:
         dist.barrier(other)
-        assert torch.futures.wait_all(futures) == [2] * 1000
+        for x in xs:
+            dist.send(2 * x, 0) if messages else dist.all_reduce(x)
+        return
+    before = len(os.listdir("/proc/self/task"))
+    futures = [start(x).get_future().then(lambda done: done.value()[0].item()) for x in xs]
+    assert len(os.listdir("/proc/self/task")) < before + 10 and not any(future.done() for future in futures)
+    dist.barrier(other)
+    assert torch.futures.wait_all(futures) == [2] * 1000
 
-    run(main)
+
+@pytest.mark.parametrize("messages", [False, True])
+def test_futures_need_no_thread_each(messages):
+    run(lambda rank: check_futures_need_no_thread_each(rank, messages))
 
 
 def check_a_receive_times_out_only_while_waited_for(rank):

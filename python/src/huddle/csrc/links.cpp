@@ -11,14 +11,11 @@ namespace {
 
 constexpr int data_tag = 0;
 constexpr int receipt_tag = 1;
-constexpr int unused_tag = std::numeric_limits<int>::max();
 
-// Gloo resets a connection when it closes, which loses what is still in the sender's kernel. So a
-// longer transfer ends with a receipt, and a rank that finishes and exits fails no slower peer.
+// A longer transfer ends with a trailer, which is answered with a receipt, and the two ranks wait for those.
+// When a link closes, Gloo does not wake the waiter for a transfer that has begun. It also resets the connection,
+// which loses what is still in the sender's kernel, so a rank that finished and exited would fail a slower peer.
 constexpr size_t unconfirmed_bytes = 4096;
-
-// Gloo has no wait without a limit.
-constexpr Timeout forever = std::chrono::years(100);
 
 // How long a rank that has lost a link lets the other end say why it closed it.
 constexpr Timeout time_to_explain{200};
@@ -61,42 +58,46 @@ Links::Links(const Store& store, int rank, std::vector<int> global_ranks, Timeou
       rank_(rank),
       global_ranks_(std::move(global_ranks)),
       rounds_(connect(store, "rounds", rank, global_ranks_.size(), timeout)),
-      messages_(connect(store, "messages", rank, global_ranks_.size(), timeout)) {}
+      courier_(connect(store, "messages", rank, global_ranks_.size(), timeout), global_ranks_) {}
 
 Links::Round::Transfer Links::Round::post(bool sends, const at::Tensor& tensor, int peer, int tag) {
   Tensors bytes{bytes_of(tensor)};
   try {
     auto work = sends ? links_.rounds_->send(bytes, peer, tag) : links_.rounds_->recv(bytes, peer, tag);
-    return {.work = std::move(work), .peer = peer, .confirmed = tensor.nbytes() > unconfirmed_bytes};
+    return {.work = std::move(work), .peer = peer};
   } catch (const std::exception& error) {
-    links_.lose(peer, error);
+    fail(links_.lose(peer, error));
   }
 }
 
 void Links::Round::send(const at::Tensor& src, int peer) {
   if (src.numel() > 0) {
-    sends_.push_back(post(true, src, peer, data_tag));
-    if (sends_.back().confirmed) {
-      sends_.push_back(post(false, at::empty({1}, at::kByte), peer, receipt_tag));
-    }
+    rest_.push_back(post(true, src, peer, data_tag));
+  }
+  if (src.nbytes() > unconfirmed_bytes) {
+    rest_.push_back(post(true, at::zeros({1}, at::kByte), peer, data_tag));
+    receipts_.push_back(post(false, at::empty({1}, at::kByte), peer, receipt_tag));
   }
 }
 
 void Links::Round::receive(const at::Tensor& dst, int peer) {
   if (dst.numel() > 0) {
-    receives_.push_back(post(false, dst, peer, data_tag));
+    rest_.push_back(post(false, dst, peer, data_tag));
+  }
+  if (dst.nbytes() > unconfirmed_bytes) {
+    trailers_.push_back(post(false, at::empty({1}, at::kByte), peer, data_tag));
   }
 }
 
 void Links::Round::finish() {
-  for (const Transfer& receive : receives_) {
-    wait(receive);
-    if (receive.confirmed) {
-      sends_.push_back(post(true, at::zeros({1}, at::kByte), receive.peer, receipt_tag));
-    }
+  for (const Transfer& trailer : trailers_) {
+    wait(trailer);
+    rest_.push_back(post(true, at::zeros({1}, at::kByte), trailer.peer, receipt_tag));
   }
-  for (const Transfer& send : sends_) {
-    wait(send);
+  for (const auto* transfers : {&receipts_, &rest_}) {
+    for (const Transfer& transfer : *transfers) {
+      wait(transfer);
+    }
   }
 }
 
@@ -107,53 +108,35 @@ void Links::Round::wait(const Transfer& transfer) {
     transfer.work->wait(limit);
   } catch (const std::exception& error) {
     if (std::chrono::steady_clock::now() - start < limit) {
-      links_.lose(transfer.peer, error);
+      fail(links_.lose(transfer.peer, error));
     }
     fail(links_.abort(c10::str("global rank ", links_.global_ranks_[transfer.peer], " has not arrived after ",
                                std::chrono::duration<double>(limit).count(), "s")));
   }
 }
 
-c10::intrusive_ptr<c10d::Work> Links::start_message(bool sends, const at::Tensor& tensor, std::optional<int> peer,
-                                                    int tag) {
-  check();
-  if (peer == rank_) {
-    fail("in a group that spans hosts, a rank cannot send to itself");
+std::string Links::lose(int peer, const std::exception& error) {
+  if (cause().empty()) {
+    std::this_thread::sleep_for(time_to_explain);
   }
-  Tensors bytes{bytes_of(tensor)};
+  return abort(c10::str("lost the link to global rank ", global_ranks_[peer], ": ", describe(error)));
+}
+
+void Links::heed_aborts() {
   try {
-    if (!peer) {
-      return messages_->recvAnysource(bytes, tag);
+    if (courier_.has_lost_a_link() && store_->check({"cause"})) {
+      close(store_->get_to_str("cause"));
     }
-    return sends ? messages_->send(bytes, *peer, tag) : messages_->recv(bytes, *peer, tag);
-  } catch (const std::exception& error) {
-    lose(peer, error);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the store may have died with its rank
   }
-}
-
-void Links::wait_for_message(c10d::Work& message, std::optional<int> peer) {
-  try {
-    message.wait(forever);
-  } catch (const std::exception& error) {
-    lose(peer, error);
-  }
-}
-
-void Links::lose(std::optional<int> peer, const std::exception& error) {
-  check();
-  std::this_thread::sleep_for(time_to_explain);
-  const std::string whom = peer ? c10::str("global rank ", global_ranks_[*peer]) : "a rank";
-  fail(abort(c10::str("lost the link to ", whom, ": ", describe(error))));
 }
 
 std::string Links::abort(const std::string& cause) {
-  {
-    const std::scoped_lock lock(mutex_);
-    if (!cause_.empty()) {
-      return cause_;
-    }
+  std::string first = this->cause();
+  if (!first.empty()) {
+    return first;
   }
-  std::string first = cause;
+  first = cause;
   try {
     first = store_->compareSet("cause", "", cause);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the store may have died with its rank
@@ -172,14 +155,19 @@ void Links::close(const std::string& cause) {
   }
   const PlainOperations plain;
   disconnect(*rounds_);
-  disconnect(*messages_);
+  disconnect(courier_.gloo());
+  courier_.close();
 }
 
 void Links::check() const {
-  const std::scoped_lock lock(mutex_);
-  if (!cause_.empty()) {
-    fail(cause_);
+  if (const std::string why = cause(); !why.empty()) {
+    fail(why);
   }
+}
+
+std::string Links::cause() const {
+  const std::scoped_lock lock(mutex_);
+  return cause_;
 }
 
 }  // namespace huddle

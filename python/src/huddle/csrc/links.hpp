@@ -5,7 +5,7 @@
 #include <mutex>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
-#include "call.hpp"
+#include "courier.hpp"
 
 namespace huddle {
 
@@ -25,23 +25,22 @@ class Links {
     struct Transfer {
       c10::intrusive_ptr<c10d::Work> work;
       int peer = 0;
-      bool confirmed = false;
     };
     Transfer post(bool sends, const at::Tensor& tensor, int peer, int tag);
     void wait(const Transfer& transfer);
 
     Links& links_;
     Timeout timeout_;
-    std::vector<Transfer> receives_;
-    std::vector<Transfer> sends_;  // and the receipts that they wait for
+    std::vector<Transfer> trailers_;
+    std::vector<Transfer> receipts_;
+    std::vector<Transfer> rest_;
   };
 
   // Connects to every rank of the group, each of which does the same.
   Links(const Store& store, int rank, std::vector<int> global_ranks, Timeout timeout);
 
-  // The caller's own messages, whose tags are apart from the rounds'. A receive's peer may be absent.
-  c10::intrusive_ptr<c10d::Work> start_message(bool sends, const at::Tensor& tensor, std::optional<int> peer, int tag);
-  void wait_for_message(c10d::Work& message, std::optional<int> peer);
+  // Carries the caller's own messages, on links apart from the rounds'.
+  Courier& courier() { return courier_; }
 
   // Closes every link, which fails what the peers are waiting for. They learn the first cause that
   // any rank gave, through the store, and that is what this returns.
@@ -53,14 +52,20 @@ class Links {
   // Throws once the links are closed.
   void check() const;
 
+  // Is abort, for when the link to a peer has failed.
+  std::string lose(int peer, const std::exception& error);
+
+  // Closes every link if one has been lost because a rank aborted.
+  void heed_aborts();
+
  private:
-  [[noreturn]] void lose(std::optional<int> peer, const std::exception& error);
+  std::string cause() const;  // of their closing
 
   Store store_;
   int rank_;
   std::vector<int> global_ranks_;
   c10::intrusive_ptr<c10d::Backend> rounds_;
-  c10::intrusive_ptr<c10d::Backend> messages_;
+  Courier courier_;
   mutable std::mutex mutex_;
   std::string cause_;
 };

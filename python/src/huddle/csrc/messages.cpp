@@ -2,6 +2,7 @@
 
 #include "buffers.hpp"
 #include "errors.hpp"
+#include "memory.hpp"
 #include "python.hpp"
 #include "request.hpp"
 
@@ -39,11 +40,13 @@ class GroupMessage : public Message {
   c10::intrusive_ptr<Message> self() { return c10::intrusive_ptr<Message>::reclaim_copy(this); }
   const Group& group() const { return *group_; }
   const Envelope& envelope() const { return envelope_; }
-  const at::Tensor& dense() const { return dense_; }
 
-  // Ends the work. outcome throws if the message has failed, and otherwise returns its source.
+  // Is advance, for a message that has arrived, left or failed. outcome throws the failure, or returns the source.
   template <class Outcome>
-  void deliver(const Outcome& outcome) {
+  bool deliver(Timeout span, const Outcome& outcome) {
+    if (seen_to_end_.exchange(true)) {
+      return sleep(span);
+    }
     std::exception_ptr error;
     try {
       const PlainOperations plain;
@@ -53,6 +56,7 @@ class GroupMessage : public Message {
       error = std::current_exception();
     }
     end(error);
+    return true;
   }
 
  private:
@@ -75,6 +79,7 @@ class GroupMessage : public Message {
   Buffers buffers_;
   at::Tensor dense_;
   int source_ = -1;
+  std::atomic<bool> seen_to_end_ = false;
 };
 
 class LibraryMessage final : public GroupMessage {
@@ -96,79 +101,49 @@ class LibraryMessage final : public GroupMessage {
   bool advance(Timeout span, bool /*patient*/) override {
     huddle_message message{.source = -1, .tag = 0, .count = 0};
     const huddle_status status = huddle_wait(handle_, std::max(seconds_of(span), 0.0), &message);
-    if (status == HUDDLE_PENDING) {
-      return false;
-    }
-    if (seen_to_end_.exchange(true)) {
-      return sleep(span);
-    }
-    deliver([&] {
-      group().comm().check(status);
-      return message.source;
-    });
-    return true;
+    return status != HUDDLE_PENDING && deliver(span, [&] {
+             group().comm().check(status);
+             return message.source;
+           });
   }
 
   huddle_work handle_ = nullptr;
-  std::atomic<bool> seen_to_end_ = false;
 };
 
-// Gloo's messages can only be waited for, with no way out but to close the links. So once somebody
-// asks after one, a thread does that waiting.
-//
-// Gloo moves bytes, and does not say how many arrived. So a message travels as a copy, behind a header.
-class GlooMessage final : public GroupMessage {
+class CourierMessage final : public GroupMessage {
  public:
   using GroupMessage::GroupMessage;
 
  private:
-  struct Header {
-    at::ScalarType dtype;
-    int64_t bytes;
-  };
-
-  Header& header() const { return *static_cast<Header*>(packet_.data_ptr()); }
-  at::Tensor body() const { return packet_.narrow(0, sizeof(Header), header().bytes); }
-
   void post(const at::Tensor& dense) override {
     const PlainOperations plain;
-    packet_ = at::empty({static_cast<int64_t>(sizeof(Header) + dense.nbytes())}, at::kByte);
-    header() = {.dtype = dense.scalar_type(), .bytes = static_cast<int64_t>(dense.nbytes())};
-    if (envelope().sends) {
-      body().copy_(bytes_of(dense));
-    }
-    work_ = group().links()->start_message(envelope().sends, packet_, envelope().peer, envelope().tag);
-  }
-
-  // Returns the source of the packet that has arrived.
-  int unpack() {
-    const int source = work_->sourceRank();
-    if (header().dtype != dense().scalar_type()) {
-      // The message cannot be put back, and the next one would be taken for it.
-      const std::string cause = c10::str("global rank ", group().plan().members[source].global_rank, " sent ",
-                                         name_of(header().dtype), " to a receive of ", name_of(dense().scalar_type()));
-      group().abort(cause);
-      fail(cause);
-    }
-    bytes_of(dense()).narrow(0, 0, header().bytes).copy_(body());
-    return source;
+    links().check();
+    const auto& [sends, peer, tag] = envelope();
+    // The receive may overlap a window's data, which would then change as it was sent.
+    data_ = sends && window_address(dense) ? dense.clone() : dense;
+    Courier& courier = links().courier();
+    outcome_ = sends ? courier.send(data_, peer.value_or(0), tag) : courier.receive(data_, peer, tag);
   }
 
   bool advance(Timeout span, bool /*patient*/) override {
-    if (!awaited_.exchange(true)) {
-      start_thread([this, alive = self()] {
-        deliver([&] {
-          group().links()->wait_for_message(*work_, envelope().peer);
-          return envelope().sends ? -1 : unpack();
-        });
-      });
+    if (!envelope().peer) {
+      links().heed_aborts();  // The loss of one link does not fail this receive.
     }
-    return sleep(span);
+    return outcome_.wait_for(span) == std::future_status::ready && deliver(span, [&] {
+             try {
+               return outcome_.get();
+             } catch (const LinkLost& loss) {
+               const std::string cause = links().lose(loss.peer, loss);
+               group().abort(cause);
+               fail(cause);
+             }
+           });
   }
 
-  at::Tensor packet_;
-  c10::intrusive_ptr<c10d::Work> work_;
-  std::atomic<bool> awaited_ = false;
+  Links& links() const { return *group().links(); }
+
+  at::Tensor data_;
+  Courier::Outcome outcome_;
 };
 
 }  // namespace
@@ -183,7 +158,7 @@ c10::intrusive_ptr<c10d::Work> start_message(const std::shared_ptr<Group>& group
   }
   c10::intrusive_ptr<GroupMessage> message;
   if (group->links() != nullptr) {
-    message = c10::make_intrusive<GlooMessage>(std::move(facts), group, envelope);
+    message = c10::make_intrusive<CourierMessage>(std::move(facts), group, envelope);
   } else {
     message = c10::make_intrusive<LibraryMessage>(std::move(facts), group, envelope);
   }
