@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import signal
 from datetime import timedelta
 from multiprocessing.reduction import ForkingPickler
 
@@ -18,6 +17,20 @@ from harness import run
 def mapped(address):
     with open("/proc/self/maps") as maps:
         return any(line.startswith(f"{address:x}-") and "memfd" in line for line in maps)
+
+
+def fork(check, *args):
+    """Starts a child that succeeds if check returns something true."""
+    if (child := os.fork()) == 0:
+        try:
+            os._exit(not check(*args))
+        finally:
+            os._exit(1)
+    return child
+
+
+def status(child):
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
 
 def test_empty_needs_no_staging():
@@ -78,7 +91,7 @@ def test_a_child_keeps_the_values_that_its_parent_drops():
                 os._exit(int(x.min()))
             del x
             os.write(tell, b"x")
-            assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+            assert status(child) == 7
             huddle.empty(1)  # The memory goes back at the next chance.
             assert not mapped(address)
 
@@ -148,17 +161,53 @@ def test_ddp_keeps_its_buckets_in_shared_memory():
     run(main)
 
 
-def test_a_child_cannot_change_gradients_that_lie_in_buckets():
+def test_a_child_has_its_own_copy_of_buckets_and_of_empty():
     def main(rank):
         model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(3, 1), gradient_as_bucket_view=True)
         model(torch.ones(3)).backward()
-        for action, status in (lambda: None, 3), (lambda: model.zero_grad(set_to_none=False), -signal.SIGSEGV):
-            if (child := os.fork()) == 0:
-                signal.signal(signal.SIGSEGV, signal.SIG_DFL)
-                action()
-                os._exit(int(model.module.weight.grad.sum()))
-            assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == status
-        assert (model.module.weight.grad == 1).all()
+        tensors = model.module.weight.grad, huddle.empty(1), huddle.empty(5000)
+        window = huddle.shared_empty(1)
+
+        def hold(value):
+            return all((x == value).all() for x in tensors)
+
+        def child(value):
+            os.read(changed, 1)
+            assert hold(value)
+            for x in (*tensors, window):
+                x.fill_(-value)
+            assert status(fork(lambda: hold(-value))) == 0
+            return True
+
+        (changed, tell), children = os.pipe(), []
+        for value in 1, 2, 2, 3:
+            for x in tensors:
+                x.fill_(value)
+            children.append(fork(child, value))
+            if value == 2:
+                dist.barrier()
+        os.write(tell, b"1234")
+        assert [status(child) for child in children] == [0] * 4 and hold(3) and window < 0
+
+    run(main, 1)
+
+
+def test_children_share_one_copy_which_the_parent_gives_up():
+    def anonymous_mib(process):
+        """Divides each page among the processes that have it."""
+        with open(f"/proc/{process}/smaps_rollup") as counts:
+            return next(int(line.split()[1]) for line in counts if line.startswith("Pss_Anon")) >> 10
+
+    def main(rank):
+        x, (ended, end) = huddle.empty(64 << 20, dtype=torch.uint8).fill_(1), os.pipe()
+        before = anonymous_mib("self")
+        children = [fork(os.read, ended, 1) for _ in range(4)]
+        first, *_, last = map(anonymous_mib, children)
+        os.write(end, b"1234")
+        assert [status(child) for child in children] == [0] * 4 and max(first, last) < before + 32
+        with_copy = anonymous_mib("self")
+        dist.barrier()
+        assert anonymous_mib("self") < with_copy - 32 and x.all()
 
     run(main, 1)
 

@@ -71,7 +71,7 @@ at::Tensor Backend::allocateTensor(long count, at::TensorOptions options) {
     return at::empty({count}, options);
   }
   const PlainOperations plain;
-  const at::Tensor bytes = allocate_unseen(group()->comm(), count * static_cast<int64_t>(options.dtype().itemsize()));
+  const at::Tensor bytes = allocate(group()->comm(), count * static_cast<int64_t>(options.dtype().itemsize()));
   return at::empty({0}, options).set_(bytes.storage(), 0, {count});
 }
 

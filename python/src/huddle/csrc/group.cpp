@@ -89,6 +89,7 @@ void Group::set_timeout(Timeout timeout) {
 }
 
 void Group::run(const Call& call, Timeout limit) const {
+  drop_copies_for_children();
   if (links_) {
     Hosts(comm_, *links_, ranks_by_host_, rank(), limit > Timeout::zero() ? limit : timeout()).run(call);
   } else {

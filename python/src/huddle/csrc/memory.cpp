@@ -6,6 +6,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
+#include <cstring>
 #include <map>
 #include <mutex>
 
@@ -14,8 +16,13 @@
 namespace huddle {
 namespace {
 
-// A forked child inherits an allocation's mapping, and would read zeros once the parent freed it. So
-// an allocation is freed only when the children that were forked during its life are gone. To know
+// A forked child inherits an allocation's mapping, through which it would see and change the parent's values, and
+// read zeros once the parent freed it.
+//
+// So an allocation that is no window is copied before a fork, and the child puts the copy in its place. The parent
+// keeps the copy until its next collective, so that children that are forked in a row share its pages.
+//
+// A window stays shared, and is freed only when the children that were forked during its life are gone. To know
 // that, fork number n gets a lock on byte n of a file. A mapped page holds the lock, and only the child keeps that
 // page.
 class Allocations {
@@ -26,23 +33,29 @@ class Allocations {
     return *instance;
   }
 
-  void add(const void* data, size_t bytes, std::optional<uint64_t> window) {
+  void add(void* data, size_t bytes, std::optional<uint64_t> window) {
     const std::scoped_lock lock(mutex_);
     free_dropped();
-    live_[static_cast<const char*>(data)] = {.bytes = bytes, .window = window, .first_fork = forks_};
-  }
-
-  void guard(const void* data) {
-    const std::scoped_lock lock(mutex_);
-    live_.at(static_cast<const char*>(data)).guarded = true;
+    live_[static_cast<char*>(data)] = {.bytes = bytes, .window = window, .first_fork = forks_};
   }
 
   void drop(void* data) {
     const std::scoped_lock lock(mutex_);
-    const off_t first = live_.extract(static_cast<const char*>(data)).mapped().first_fork;
-    dropped_[{first, forks_}].push_back(data);
+    Allocation allocation = live_.extract(static_cast<char*>(data)).mapped();
+    allocation.drop_copy();
+    dropped_[{allocation.window ? allocation.first_fork : forks_, forks_}].push_back(data);
     free_dropped();
   }
+
+  void drop_copies() {
+    const std::scoped_lock lock(mutex_);
+    for (auto& [start, allocation] : live_) {
+      allocation.drop_copy();
+    }
+    has_copies = false;
+  }
+
+  static inline std::atomic<bool> has_copies = false;
 
   std::optional<uint64_t> window_address(const char* address) {
     const std::scoped_lock lock(mutex_);
@@ -60,7 +73,27 @@ class Allocations {
     size_t bytes = 0;
     std::optional<uint64_t> window;
     off_t first_fork = 0;
-    bool guarded = false;  // against a child's writes
+    void* copy = MAP_FAILED;  // for children
+
+    // Writes only the pages that differ, since the others are shared with earlier children, or take no memory.
+    void update_copy(const char* start) {
+      if (copy == MAP_FAILED) {
+        copy = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+      }
+      const size_t page = getpagesize();
+      for (size_t at = 0; copy != MAP_FAILED && at < bytes; at += page) {
+        char* const to = static_cast<char*>(copy) + at;
+        if (const size_t length = std::min(page, bytes - at); std::memcmp(to, start + at, length) != 0) {
+          std::memcpy(to, start + at, length);
+        }
+      }
+    }
+
+    void drop_copy() {
+      if (copy != MAP_FAILED) {
+        munmap(std::exchange(copy, MAP_FAILED), bytes);
+      }
+    }
   };
   using Forks = std::pair<off_t, off_t>;  // the first, and the one after the last
 
@@ -78,6 +111,12 @@ class Allocations {
       return;
     }
     mutex_.lock();
+    for (auto& [start, allocation] : live_) {
+      if (!allocation.window) {
+        allocation.update_copy(start);
+        has_copies = true;
+      }
+    }
     const int own = open(c10::str("/proc/self/fd/", file_).c_str(), O_RDONLY | O_CLOEXEC);
     const struct flock byte = lock_of({forks_, forks_ + 1}, F_RDLCK);
     page_ = fcntl(own, F_OFD_SETLK, &byte) == 0 ? mmap(nullptr, 1, PROT_NONE, MAP_SHARED, own, 0) : MAP_FAILED;
@@ -95,12 +134,17 @@ class Allocations {
     }
   }
 
-  void in_child() const {
+  // If there was no memory for a copy, the child faults when it touches that tensor.
+  void in_child() {
     for (const auto& [start, allocation] : live_) {
-      if (allocation.guarded) {
-        mprotect(const_cast<char*>(start), allocation.bytes, PROT_READ);
+      const size_t bytes = allocation.bytes;
+      if (!allocation.window &&
+          (allocation.copy == MAP_FAILED ||
+           mremap(allocation.copy, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, start) == MAP_FAILED)) {
+        mprotect(start, bytes, PROT_NONE);
       }
     }
+    live_.clear();  // The child's own children inherit ordinary memory.
   }
 
   bool are_gone(Forks forks) const {
@@ -122,7 +166,7 @@ class Allocations {
 
   const int file_ = memfd_create("forks", MFD_CLOEXEC);
   std::mutex mutex_;
-  std::map<const char*, Allocation> live_;
+  std::map<char*, Allocation, std::less<>> live_;
   std::map<Forks, std::vector<void*>> dropped_;
   off_t forks_ = 0;
   off_t last_unmarked_fork_ = -1;  // What lived through it is never freed.
@@ -150,18 +194,16 @@ at::Tensor allocate(const Comm& comm, int64_t bytes) {
   return own(data, bytes, std::nullopt);
 }
 
-at::Tensor allocate_unseen(const Comm& comm, int64_t bytes) {
-  at::Tensor tensor = allocate(comm, bytes);
-  if (bytes > 0) {
-    Allocations::all().guard(tensor.const_data_ptr());
-  }
-  return tensor;
-}
-
 at::Tensor allocate_window(const Comm& comm, int64_t bytes, uint64_t id) {
   void* data = nullptr;
   comm.check(huddle_alloc_shared(comm.handle(), bytes, &data));
   return own(data, bytes, id >> 1U);  // Halved, so that adding an offset cannot wrap.
+}
+
+void drop_copies_for_children() {
+  if (Allocations::has_copies) {
+    Allocations::all().drop_copies();
+  }
 }
 
 std::optional<uint64_t> window_address(const at::Tensor& tensor) {
