@@ -55,5 +55,6 @@ class Test(suite.TestDistBackend, suite.DistributedTest._DistTestBase):
 
 if __name__ == "__main__":
     _build.build(_build.cache())  # The tests' clocks are not to run meanwhile.
-    with tempfile.TemporaryDirectory() as os.environ["TEMP_DIR"]:
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["TEMP_DIR"] = tempfile.tempdir = folder  # Each test leaves its store's file there.
         unittest.main()

@@ -8,16 +8,20 @@ import socket
 import subprocess
 import sys
 import sysconfig
+import tempfile
 from pathlib import Path
 
 # pip puts the command beside the package under --target, and otherwise with the environment's scripts.
 _SITE = Path(importlib.util.find_spec("huddle").origin).parent.parent
 HUDDLE = shutil.which("huddle", path=f"{_SITE / 'bin'}:{sysconfig.get_path('scripts')}")
 
+# torchrun leaves a folder of logs behind.
+_SCRATCH = tempfile.TemporaryDirectory()
+
 
 def start(*args, cwd=None, **env):
     """Starts a command with these variables added to the environment. None removes one."""
-    env = os.environ | {"GLOO_SOCKET_IFNAME": "lo"} | env
+    env = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "TMPDIR": _SCRATCH.name} | env
     env = {name: str(value) for name, value in env.items() if value is not None}
     pipe = subprocess.PIPE
     return subprocess.Popen(map(str, args), cwd=cwd, env=env, stdout=pipe, stderr=pipe, text=True)
