@@ -52,6 +52,22 @@ def test_ddp():
     run(check_ddp, 3)
 
 
+@pytest.mark.parametrize("views", [False, True])
+def test_ddp_with_complex_parameters(views):
+    def main(rank):
+        gradients = []
+        for group in None, dist.new_group(backend="gloo"):
+            torch.manual_seed(rank)
+            layer = nn.Linear(3, 2, dtype=torch.complex64)
+            model = nn.parallel.DistributedDataParallel(layer, process_group=group, gradient_as_bucket_view=views)
+            for _ in range(3):
+                model(torch.randn(3, dtype=torch.complex64)).abs().sum().backward()
+            gradients.append([p.grad for p in layer.parameters()])
+        assert_close(*gradients)
+
+    run(main)
+
+
 def power_sgd(model, group):
     state = powerSGD_hook.PowerSGDState(group, start_powerSGD_iter=2, min_compression_rate=0.1)
     model.register_comm_hook(state, powerSGD_hook.powerSGD_hook)

@@ -72,7 +72,9 @@ at::Tensor Backend::allocateTensor(long count, at::TensorOptions options) {
   }
   const PlainOperations plain;
   const at::Tensor bytes = allocate(group()->comm(), count * static_cast<int64_t>(options.dtype().itemsize()));
-  return at::empty({0}, options).set_(bytes.storage(), 0, {count});
+  const at::Tensor bucket = at::empty({0}, options).set_(bytes.storage(), 0, {count});
+  // DDP takes a complex bucket for a row of real numbers, but makes that view only of the buckets that it allocates.
+  return bucket.is_complex() ? at::view_as_real(bucket).view({-1}) : bucket;
 }
 
 void Backend::close() {
