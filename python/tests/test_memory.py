@@ -61,6 +61,17 @@ def test_memory_lasts_as_long_as_a_view():
     run(main)
 
 
+def test_resizing_moves_a_tensor_to_ordinary_memory():
+    def main(rank):
+        x = huddle.empty(2).fill_(7)
+        address = x.data_ptr()
+        assert x.resize_(5000)[:2].tolist() == [7, 7] and not mapped(address)
+        with pytest.raises(RuntimeError, match="not resizable"):
+            huddle.shared_empty(2).resize_(5000)
+
+    run(main, 1)
+
+
 def test_too_much_memory():
     def main(rank):
         with pytest.raises(dist.DistBackendError, match="alloc"):

@@ -1,5 +1,6 @@
 #include "memory.hpp"
 
+#include <c10/core/CPUAllocator.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <sys/mman.h>
@@ -191,7 +192,12 @@ at::Tensor own(void* data, int64_t bytes, std::optional<uint64_t> window) {
 at::Tensor allocate(const Comm& comm, int64_t bytes) {
   void* data = nullptr;
   comm.check(huddle_alloc(comm.handle(), bytes, &data));
-  return own(data, bytes, std::nullopt);
+  at::Tensor tensor = own(data, bytes, std::nullopt);
+  // Resizing it, as offloading does, moves it to ordinary memory.
+  c10::StorageImpl& storage = *tensor.storage().unsafeGetStorageImpl();
+  storage.set_allocator(c10::GetCPUAllocator());
+  storage.set_resizable(true);
+  return tensor;
 }
 
 at::Tensor allocate_window(const Comm& comm, int64_t bytes, uint64_t id) {
