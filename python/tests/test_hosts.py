@@ -174,6 +174,15 @@ def test_errors_as_on_one_host(run, check_errors):
     run(check_errors, "ab")
 
 
+def test_a_timeout_of_centuries(run):
+    def main(rank):
+        group = dist.new_group(timeout=timedelta(days=400 * 365))
+        time.sleep(0.1 * rank)
+        dist.barrier(group)
+
+    run(main, "ab")
+
+
 def test_futures_of_messages_need_no_thread_each(run):
     run(lambda rank: check_futures_need_no_thread_each(rank, messages=True), "ab")
 

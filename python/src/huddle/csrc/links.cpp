@@ -20,6 +20,9 @@ constexpr size_t unconfirmed_bytes = 4096;
 // How long a rank that has lost a link lets the other end say why it closed it.
 constexpr Timeout time_to_explain{200};
 
+// To Gloo, a timeout of 0 has passed already, and so has one that overflows its clock.
+Timeout within_gloos_range(Timeout timeout) { return timeout > Timeout::zero() ? std::min(timeout, forever) : forever; }
+
 // PyTorch does not always ship Gloo's headers, so Python makes the backend.
 c10::intrusive_ptr<c10d::Backend> connect(const Store& store, const std::string& name, int rank, size_t size,
                                           Timeout timeout) {
@@ -27,7 +30,7 @@ c10::intrusive_ptr<c10d::Backend> connect(const Store& store, const std::string&
   const PlainOperations plain;
   const auto carrier = c10::make_intrusive<c10d::ProcessGroup>(c10::make_intrusive<c10d::PrefixStore>(name, store),
                                                                rank, static_cast<int>(size));
-  torch::jit::Stack arguments{carrier, timeout.count()};
+  torch::jit::Stack arguments{carrier, within_gloos_range(timeout).count()};
   op.callBoxed(arguments);
   return carrier->getBackend(c10::kCPU);
 }
@@ -102,7 +105,7 @@ void Links::Round::finish() {
 }
 
 void Links::Round::wait(const Transfer& transfer) {
-  const Timeout limit = timeout_ > Timeout::zero() ? timeout_ : forever;
+  const Timeout limit = within_gloos_range(timeout_);
   const auto start = std::chrono::steady_clock::now();
   try {
     transfer.work->wait(limit);
