@@ -6,6 +6,7 @@ import time
 import pytest
 import torch
 import torch.distributed as dist
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from harness import run
 
@@ -56,7 +57,7 @@ def test_a_callback_may_wait_for_another_call():
     run(main)
 
 
-@pytest.mark.parametrize("how", ["collectives", "messages", "collected"])
+@pytest.mark.parametrize("how", ["collectives", "messages", "collected", "both collected"])
 def test_a_callback_may_wait_for_a_later_future(how):
     def main(rank):
         other, xs = dist.new_group(), torch.ones(2, 1)
@@ -67,10 +68,59 @@ def test_a_callback_may_wait_for_a_later_future(how):
                 time.sleep(0.1)
             return
         first, second = (dist.irecv(x, 1).get_future() if how == "messages" else start(x) for x in xs)
-        first = torch.futures.collect_all([first]) if how == "collected" else first
-        total = first.then(lambda _: xs[0] + second.wait()[0])
+        first = torch.futures.collect_all([first]) if "collected" in how else first
+        second = torch.futures.collect_all([second]) if "both" in how else second
+        total = first.then(lambda _: second.wait() and xs.sum())
         dist.barrier(other)
         assert total.wait() == 4
+
+    run(main)
+
+
+@pytest.mark.parametrize("call", ["barrier", "message"])
+def test_a_messages_callback_may_wait_for_what_anothers_does(call):
+    def main(rank):
+        x, other, begun = torch.ones(1), dist.new_group(), torch.futures.Future()
+        last = (lambda: (dist.send if rank else dist.recv)(x, 1 - rank, tag=4)) if call == "message" else dist.barrier
+        if rank:
+            for tag in 1, 2:
+                dist.barrier(other)
+                dist.send(x, 0, tag=tag)
+            dist.recv(x, 0, tag=3)
+            last()
+            return
+        first, second = (dist.irecv(x.clone(), 1, tag=tag).get_future() for tag in (1, 2))
+        ends = [first.then(lambda _: begun.set_result(None) or last()), second.then(lambda _: dist.send(x, 1, tag=3))]
+        dist.barrier(other)
+        begun.wait()
+        dist.barrier(other)
+        torch.futures.wait_all(ends)
+
+    run(main)
+
+
+def test_attaching_a_callback_is_no_operation_to_a_tracer_or_a_mode():
+    class Refuses(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, *_):
+            raise AssertionError(operator)
+
+    def main(rank):
+        other, ends = dist.new_group(), []
+        if rank:
+            dist.barrier(other)
+        futures = start(torch.ones(1)), (own := torch.futures.Future())
+
+        def attach(x):
+            ends.extend(future.then(lambda _: 1) for future in futures)
+            return x
+
+        with Refuses():
+            attach(None)
+        torch.jit.trace(attach, torch.ones(1), check_trace=False)
+        own.set_result(None)
+        if not rank:
+            dist.barrier(other)
+        assert torch.futures.wait_all(ends) == [1] * 4
 
     run(main)
 

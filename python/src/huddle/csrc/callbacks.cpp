@@ -1,6 +1,6 @@
 #include "callbacks.hpp"
 
-#include <torch/library.h>
+#include <torch/csrc/jit/runtime/custom_operator.h>
 
 #include <unordered_map>
 
@@ -31,24 +31,31 @@ std::shared_ptr<Group> group_of(const Future& future) {
 
 // Queues a placeholder in the group that a future belongs to, and returns the placeholder's future. It
 // returns None for any other future, and within that group's own callbacks, which have their place already.
-void placeholder(const c10::OperatorHandle& /*op*/, torch::jit::Stack* stack) {
+void placeholder(torch::jit::Stack& stack) {
   const auto group = group_of(*torch::jit::pop(stack).toFuture());
   if (!group || group->queue().is_my_turn()) {
-    stack->emplace_back();
+    stack.emplace_back();
     return;
   }
-  stack->emplace_back(
+  stack.emplace_back(
       submit(group, {}, {.steps = [](Request&) {}, .blocks = false, .is_placeholder = true})->getFuture());
 }
 
 // Is called before a thread waits for a future, which may be one that only this thread would end.
-void before_wait(const c10::OperatorHandle& /*op*/, torch::jit::Stack* stack) {
+void before_wait(torch::jit::Stack& stack) {
   const auto future = torch::jit::pop(stack).toFuture();
   Mailbox::hand_over();
   const auto group = group_of(*future);
-  while (group && !future->completed() && group->queue().help(false)) {
-  }
+  Queue::hand_over(group ? &group->queue() : nullptr);
 }
+
+// They are no operators of the dispatcher's, so that a tracer or a mode does not meet one in a callback's attaching.
+const torch::jit::RegisterOperators operators({
+    torch::jit::Operator("huddle::placeholder(Future(Tensor[]) future) -> Future(Tensor[])?",
+                         torch::jit::Operation(placeholder), c10::AliasAnalysisKind::CONSERVATIVE),
+    torch::jit::Operator("huddle::before_wait(Future(Tensor[]) future) -> ()", torch::jit::Operation(before_wait),
+                         c10::AliasAnalysisKind::CONSERVATIVE),
+});
 
 }  // namespace
 
@@ -62,12 +69,6 @@ void forget_future(const Future& future) {
     const std::scoped_lock lock(Futures::all().mutex);
     Futures::all().groups.erase(&future);
   }
-}
-
-TORCH_LIBRARY_FRAGMENT(huddle, library) {
-  library.def("placeholder(Future(Tensor[]) future) -> Future(Tensor[])?",
-              torch::CppFunction::makeFromBoxedFunction<placeholder>());
-  library.def("before_wait(Future(Tensor[]) future) -> ()", torch::CppFunction::makeFromBoxedFunction<before_wait>());
 }
 
 }  // namespace huddle

@@ -47,6 +47,8 @@ void Mailbox::hand_over() {
   }
 }
 
+bool Mailbox::is_served_here() { return served_here != nullptr; }
+
 void Mailbox::start_attendant() {
   start_thread([self = shared_from_this(), number = ++attendants_] { self->serve(number); });
   attendant_ = attendants_;

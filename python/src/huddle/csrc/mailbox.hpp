@@ -29,6 +29,7 @@ class Mailbox : public std::enable_shared_from_this<Mailbox> {
 
   // If this thread serves a mailbox, has another take over, since a callback here is about to wait.
   static void hand_over();
+  static bool is_served_here();
 
   bool is_attended() const { return attendant_ != 0; }
 

@@ -44,6 +44,10 @@ class Queue : public std::enable_shared_from_this<Queue> {
 
   bool is_my_turn();
 
+  // If this thread is a worker, has another take over, since a callback here is about to wait for a future. A
+  // placeholder's callback keeps its place, unless that future is one of its own queue's, which owner says.
+  static void hand_over(const Queue* owner);
+
   // Returns the last task that has yet to end, if there is one.
   c10::intrusive_ptr<Task> last();
 
@@ -54,6 +58,7 @@ class Queue : public std::enable_shared_from_this<Queue> {
   bool holds_turn() const;
   void run(Lock& lock, c10::intrusive_ptr<Task> task);
   void run_first(Lock& lock);
+  void end_turn();
   void wake_worker();
   void work();
 

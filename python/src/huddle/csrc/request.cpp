@@ -67,7 +67,8 @@ class CollectiveTask final : public Task {
   bool is_placeholder() const override { return collective_.is_placeholder; }
 
   // A wait for Gloo cannot look at Python's signals, so across hosts only the worker takes the turn.
-  bool caller_may_take_turn() const { return group_->links() == nullptr || exiting(); }
+  // Nor does a mailbox's attendant take it, which could not then hand over.
+  bool caller_may_take_turn() const { return (group_->links() == nullptr && !Mailbox::is_served_here()) || exiting(); }
 
   // NOLINTNEXTLINE(bugprone-exception-escape): a future catches what its callbacks throw
   void run() noexcept override {

@@ -3,6 +3,7 @@
 #include <ATen/record_function.h>
 
 #include "errors.hpp"
+#include "mailbox.hpp"
 #include "python.hpp"
 
 namespace huddle {
@@ -113,6 +114,7 @@ void Work::await(Timeout timeout) {
       return;
     }
     refuse_in_signal_handler();
+    Mailbox::hand_over();  // This may be a message's callback, waiting for what another's would do.
     waited += span;
     if (patient) {
       has_waited(waited);
