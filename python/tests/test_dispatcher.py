@@ -159,6 +159,14 @@ def test_tensors_without_elements_move_nothing(mode):
     run(main)
 
 
+def test_ddp_of_a_fake_model():
+    def main(rank):
+        with FakeTensorMode():
+            torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(3, 3), init_sync=False)
+
+    run(main, 1)
+
+
 def test_beside_a_backend_for_gpus():
     def main(rank):
         for group in dist.group.WORLD, dist.new_group():

@@ -1,6 +1,7 @@
 // The life of a Backend: its making, its options, its parts and its end.
 #include "backend.hpp"
 
+#include <c10/core/impl/TorchDispatchModeTLS.h>
 #include <c10/util/ScopeExit.h>
 
 #include <algorithm>
@@ -67,12 +68,14 @@ void Backend::setTimeout(Timeout timeout) {
 }
 
 at::Tensor Backend::allocateTensor(long count, at::TensorOptions options) {
-  if (!options.device().is_cpu()) {
-    return at::empty({count}, options);
+  at::Tensor bucket;
+  if (!options.device().is_cpu() || c10::impl::TorchDispatchModeTLS::get_mode(c10::impl::TorchDispatchModeKey::FAKE)) {
+    bucket = at::empty({count}, options);
+  } else {
+    const PlainOperations plain;
+    const at::Tensor bytes = allocate(group()->comm(), count * static_cast<int64_t>(options.dtype().itemsize()));
+    bucket = at::empty({0}, options).set_(bytes.storage(), 0, {count});
   }
-  const PlainOperations plain;
-  const at::Tensor bytes = allocate(group()->comm(), count * static_cast<int64_t>(options.dtype().itemsize()));
-  const at::Tensor bucket = at::empty({0}, options).set_(bytes.storage(), 0, {count});
   // DDP takes a complex bucket for a row of real numbers, but makes that view only of the buckets that it allocates.
   return bucket.is_complex() ? at::view_as_real(bucket).view({-1}) : bucket;
 }
