@@ -187,6 +187,16 @@ def test_futures_of_messages_need_no_thread_each(run):
     run(lambda rank: check_futures_need_no_thread_each(rank, messages=True), "ab")
 
 
+def test_sends_succeed_though_their_receiver_exits_at_once(run):
+    def main(rank):
+        works = [(dist.irecv if rank else dist.isend)(x, 1 - rank) for x in torch.ones(100, 1)]
+        assert all(work.wait() for work in works)
+        if rank:
+            die()
+
+    run(main, "ab", killed=[1])
+
+
 def test_a_message_within_a_shared_tensor(run):
     def main(rank):
         x, n = huddle.shared_empty(3 << 21, dtype=torch.int32), 1 << 22

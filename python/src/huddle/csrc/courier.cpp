@@ -2,6 +2,7 @@
 
 #include <c10/util/ScopeExit.h>
 
+#include <array>
 #include <cstring>
 
 #include "errors.hpp"
@@ -10,6 +11,15 @@ namespace huddle {
 namespace {
 
 constexpr int notice_tag = 0;
+
+// How many receives of notices are kept posted. Without one, a notice would wait for a round trip.
+constexpr size_t notices_ahead = 16;
+
+class FailedTransfer final : public c10d::Work {
+ public:
+  explicit FailedTransfer(std::exception_ptr error) { finish(std::move(error)); }
+  void abort() override {}
+};
 
 // Returns the oldest entry with this tag and source, or the end.
 template <class Map>
@@ -51,25 +61,20 @@ Courier::Outcome Courier::send(const at::Tensor& src, int peer, int tag) {
                 .dtype = static_cast<int>(src.scalar_type())};
   send.data = const_cast<void*>(src.const_data_ptr());
   Outcome outcome = send.outcome.get_future();
-  try {
-    if (peers_[peer].lost) {
-      end_send(peer, last_id_);
-    } else if (peer == rank_) {
-      arrive({.notice = send.offer, .source = rank_});
-    } else {
-      send.posted.push_back(post(true, send.data, send.offer.bytes, peer, last_id_));
-      send.posted.push_back(post(true, &send.offer, sizeof send.offer, peer, notice_tag));
-    }
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
-    // The reader fails this send, after any receipt that came before the link was lost.
+  if (peers_[peer].lost) {
+    end_send(peer, last_id_);
+  } else if (peer == rank_) {
+    arrive({.notice = send.offer, .source = rank_});
+  } else {
+    send.posted = {post(true, &send.offer, sizeof send.offer, peer, notice_tag),
+                   post(true, send.data, send.offer.bytes, peer, last_id_)};
   }
   return outcome;
 }
 
 Courier::Outcome Courier::receive(const at::Tensor& dst, std::optional<int> peer, int tag) {
   const int source = peer.value_or(any_rank);
-  Receive receive{
-      .dtype = dst.scalar_type(), .bytes = static_cast<int64_t>(dst.nbytes()), .data = dst.data_ptr(), .outcome = {}};
+  Receive receive{.dtype = dst.scalar_type(), .bytes = static_cast<int64_t>(dst.nbytes()), .data = dst.data_ptr()};
   Outcome outcome = receive.outcome.get_future();
   const Lock lock(mutex_);
   for (int each = peer.value_or(0); each <= peer.value_or(gloo_->getSize() - 1); ++each) {
@@ -145,6 +150,7 @@ bool Courier::match(const Offer& offer, Receive& receive) {
     return false;
   }
   if (offer.source != rank_) {
+    receive.posted = post(false, receive.data, notice.bytes, offer.source, notice.id);
     link.matched.emplace_back(notice, std::move(receive));
     link.changed.notify_one();
     return true;
@@ -211,15 +217,20 @@ std::exception_ptr Courier::loss_of(int source) const {
   return peers_[rank_ == 0 ? 1 : 0].lost;
 }
 
+// If the link is lost, only a wait for the work says so. The notices that came before the loss are read first.
 Courier::WorkPtr Courier::post(bool sends, void* data, int64_t bytes, int peer, int tag) {
   Tensors tensors{at::from_blob(data, {bytes}, at::kByte)};
-  return sends ? gloo_->send(tensors, peer, tag) : gloo_->recv(tensors, peer, tag);
+  try {
+    return sends ? gloo_->send(tensors, peer, tag) : gloo_->recv(tensors, peer, tag);
+  } catch (const std::exception&) {
+    return c10::make_intrusive<FailedTransfer>(std::current_exception());
+  }
 }
 
-// Posts a transfer and waits for it, with the lock released. It throws if the link is lost first.
-void Courier::transfer(Lock& lock, WorkPtr& waited, bool sends, void* data, int64_t bytes, int peer, int tag) {
+// Waits for a transfer with the lock released, and throws if the link is lost first. It shows the work in waited.
+void Courier::wait(Lock& lock, WorkPtr& waited, WorkPtr work, int peer) {
   if (!peers_[peer].lost) {
-    waited = post(sends, data, bytes, peer, tag);
+    waited = std::move(work);
     lock.unlock();
     const auto relocks = c10::make_scope_exit([&] {
       lock.lock();
@@ -235,13 +246,20 @@ void Courier::transfer(Lock& lock, WorkPtr& waited, bool sends, void* data, int6
 void Courier::read_notices(int peer) {
   Peer& link = peers_[peer];
   Lock lock(mutex_);
+  std::array<Notice, notices_ahead> notices;
+  std::array<WorkPtr, notices_ahead> posted;
+  const auto expect = [&](size_t i) { posted[i] = post(false, &notices[i], sizeof(Notice), peer, notice_tag); };
   try {
-    for (;;) {
-      Notice notice;
-      transfer(lock, link.reading, false, &notice, sizeof notice, peer, notice_tag);
+    for (size_t i = 0; i < notices_ahead; ++i) {
+      expect(i);
+    }
+    for (size_t i = 0;; i = (i + 1) % notices_ahead) {
+      wait(lock, link.reading, std::move(posted[i]), peer);
       if (link.lost) {
         return;
       }
+      const Notice notice = notices[i];
+      expect(i);
       if (notice.is_receipt != 0) {
         end_send(peer, notice.id);
       } else {
@@ -264,10 +282,10 @@ void Courier::take_data(int peer) {
     auto [notice, receive] = std::move(link.matched.front());
     link.matched.pop_front();
     try {
-      transfer(lock, link.taking, false, receive.data, notice.bytes, peer, notice.id);
+      wait(lock, link.taking, std::move(receive.posted), peer);
       // The receipt goes first, since this process may exit as soon as the receive has ended.
       notice.is_receipt = 1;
-      transfer(lock, link.taking, true, &notice, sizeof notice, peer, notice_tag);
+      wait(lock, link.taking, post(true, &notice, sizeof notice, peer, notice_tag), peer);
     } catch (const std::exception& error) {
       if (notice.is_receipt == 0) {
         receive.outcome.set_exception(std::make_exception_ptr(LinkLost(peer, describe(error))));

@@ -72,7 +72,8 @@ class Courier {
     at::ScalarType dtype{};
     int64_t bytes = 0;
     void* data = nullptr;
-    std::promise<int> outcome;
+    WorkPtr posted = {};
+    std::promise<int> outcome = {};
   };
   struct Offer {
     Notice notice;
@@ -99,7 +100,7 @@ class Courier {
   void end_send(int peer, int id);
   void lose(int peer, const std::string& why);
   std::exception_ptr loss_of(int source) const;
-  void transfer(Lock& lock, WorkPtr& waited, bool sends, void* data, int64_t bytes, int peer, int tag);
+  void wait(Lock& lock, WorkPtr& waited, WorkPtr work, int peer);
   WorkPtr post(bool sends, void* data, int64_t bytes, int peer, int tag);
 
   // The threads' bodies.
