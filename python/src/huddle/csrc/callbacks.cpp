@@ -1,6 +1,7 @@
 #include "callbacks.hpp"
 
-#include <torch/csrc/jit/runtime/custom_operator.h>
+#include <torch/csrc/jit/runtime/operator.h>
+#include <torch/library.h>
 
 #include <unordered_map>
 
@@ -49,14 +50,6 @@ void before_wait(torch::jit::Stack& stack) {
   Queue::hand_over(group ? &group->queue() : nullptr);
 }
 
-// They are no operators of the dispatcher's, so that a tracer or a mode does not meet one in a callback's attaching.
-const torch::jit::RegisterOperators operators({
-    torch::jit::Operator("huddle::placeholder(Future(Tensor[]) future) -> Future(Tensor[])?",
-                         torch::jit::Operation(placeholder), c10::AliasAnalysisKind::CONSERVATIVE),
-    torch::jit::Operator("huddle::before_wait(Future(Tensor[]) future) -> ()", torch::jit::Operation(before_wait),
-                         c10::AliasAnalysisKind::CONSERVATIVE),
-});
-
 }  // namespace
 
 void remember_future(const Future& future, const std::shared_ptr<Group>& group) {
@@ -69,6 +62,15 @@ void forget_future(const Future& future) {
     const std::scoped_lock lock(Futures::all().mutex);
     Futures::all().groups.erase(&future);
   }
+}
+
+// These go round the dispatcher, so that tracers and modes do not see them.
+TORCH_LIBRARY_FRAGMENT(huddle, /*library*/) {
+  const auto define = [](const char* schema, torch::jit::Operation body) {
+    torch::jit::registerOperator({std::string(schema), std::move(body), c10::AliasAnalysisKind::CONSERVATIVE});
+  };
+  define("huddle::placeholder(Future(Tensor[]) future) -> Future(Tensor[])?", placeholder);
+  define("huddle::before_wait(Future(Tensor[]) future) -> ()", before_wait);
 }
 
 }  // namespace huddle
