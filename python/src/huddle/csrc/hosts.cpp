@@ -101,9 +101,9 @@ int Hosts::place_of(int rank) const {
 }
 
 void Hosts::run(const Call& call) {
-  links_.check();
   std::string disagreement;
   try {
+    links_.check();
     disagreement = compare(call);
     if (disagreement.empty()) {
       move(call);
