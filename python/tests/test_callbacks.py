@@ -142,6 +142,26 @@ def test_another_futures_callback_calls_in_gloos_order():
     run(main)
 
 
+def test_destroying_a_group_lets_its_callbacks_finish():
+    def main(rank):
+        group, x = dist.new_group(), torch.ones(1)
+
+        def again(_):
+            time.sleep(0.1)
+            group.allreduce([x]).wait()
+
+        if rank:
+            dist.barrier()
+        future = dist.all_reduce(x, group=group, async_op=True).get_future().then(again)
+        if not rank:
+            dist.barrier()
+        dist.destroy_process_group(group)
+        future.wait()
+        assert x == 4
+
+    run(main)
+
+
 def test_a_failure_reaches_the_callback_and_its_future():
     def main(rank):
         time.sleep(0.1 * rank)

@@ -102,11 +102,9 @@ void Backend::shutdown() {
     return;
   }
   const auto closes = c10::make_scope_exit([this] { close(); });
-  // The peers may need the collectives that have been started.
-  if (const auto group = group_or_null(); group && !in_signal_handler()) {
-    if (const auto last = group->queue().last()) {
-      last->await();
-    }
+  // The peers may need the collectives that have been started, and those that their callbacks make.
+  if (const auto group = group_or_null(); group && !in_signal_handler() && group->queue().is_busy()) {
+    submit(group, {}, {.steps = [](Request&) {}});
   }
 }
 

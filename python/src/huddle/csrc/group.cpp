@@ -74,7 +74,7 @@ void Group::finish_all() {
   begin_exit();
   if (!forked() && !await_threads(exit_grace)) {
     for (const auto& group : live_groups()) {
-      if (group->queue().last() || group->mailbox().is_attended()) {
+      if (group->queue().is_busy() || group->mailbox().is_attended()) {
         group->close();
       }
     }

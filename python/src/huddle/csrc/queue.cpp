@@ -21,7 +21,7 @@ bool Queue::holds_turn() const { return holder_ == std::this_thread::get_id() &&
 
 void Queue::submit(const c10::intrusive_ptr<Task>& task, bool may_take_turn) {
   Lock lock(mutex_);
-  if (holds_turn() ? in_placeholder_ : may_take_turn && running_ == nullptr && tasks_.empty()) {
+  if (holds_turn() ? in_placeholder_ : may_take_turn && !holder_ && tasks_.empty()) {
     run(lock, task);
     return;
   }
@@ -57,7 +57,7 @@ void Queue::hand_over(const Queue* owner) {
 void Queue::hurry() {
   Lock lock(mutex_);
   due_ = submitted_;
-  const bool can_begin = running_ == nullptr && !tasks_.empty();
+  const bool can_begin = !holder_ && !tasks_.empty();
   lock.unlock();
   if (can_begin) {
     changed_.notify_one();
@@ -67,17 +67,16 @@ void Queue::hurry() {
 bool Queue::help(bool may_take_turn) {
   Lock lock(mutex_);
   // Callbacks are left to the worker, because a waiter's thread may be in any of PyTorch's modes.
-  const bool helps =
-      !tasks_.empty() && (holds_turn() || (may_take_turn && running_ == nullptr && !tasks_.front()->has_future()));
+  const bool helps = !tasks_.empty() && (holds_turn() || (may_take_turn && !holder_ && !tasks_.front()->has_future()));
   if (helps) {
     run_first(lock);
   }
   return helps;
 }
 
-c10::intrusive_ptr<Task> Queue::last() {
+bool Queue::is_busy() {
   const Lock lock(mutex_);
-  return tasks_.empty() ? c10::intrusive_ptr<Task>::reclaim_copy(holds_turn() ? nullptr : running_) : tasks_.back();
+  return holder_ || !tasks_.empty();
 }
 
 void Queue::run_first(Lock& lock) {
@@ -95,9 +94,8 @@ void Queue::run_first(Lock& lock) {
 // Runs a task within the turn, and returns with lock released. Tasks are never run or freed under
 // that lock, since both may need the GIL, whose holder may be waiting for the lock.
 void Queue::run(Lock& lock, c10::intrusive_ptr<Task> task) {
-  const bool takes_turn = running_ == nullptr;
+  const bool takes_turn = !holder_;
   if (takes_turn) {
-    running_ = task.get();
     holder_ = std::this_thread::get_id();
   }
   lock.unlock();
@@ -113,9 +111,8 @@ void Queue::run(Lock& lock, c10::intrusive_ptr<Task> task) {
 }
 
 void Queue::end_turn() {
-  running_ = nullptr;
   in_placeholder_ = false;
-  holder_ = {};
+  holder_.reset();
   if (!tasks_.empty()) {
     wake_worker();
   }
@@ -133,7 +130,7 @@ void Queue::work() {
   Lock lock(mutex_);
   uint64_t seen = 0;  // of the submitted tasks
   for (worked_here = this; worked_here != nullptr;) {
-    if (running_ == nullptr && !tasks_.empty() && submitted_ - tasks_.size() < due_) {
+    if (!holder_ && !tasks_.empty() && submitted_ - tasks_.size() < due_) {
       run_first(lock);
     } else if (seen < submitted_ && !exiting()) {
       // While tasks keep coming the worker looks for them by itself, so that submit need not wake it.

@@ -14,6 +14,7 @@
 #include <deque>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <thread>
 
 #include "work.hpp"
@@ -48,8 +49,8 @@ class Queue : public std::enable_shared_from_this<Queue> {
   // placeholder's callback keeps its place, unless that future is one of its own queue's, which owner says.
   static void hand_over(const Queue* owner);
 
-  // Returns the last task that has yet to end, if there is one.
-  c10::intrusive_ptr<Task> last();
+  // Reports whether a task is running or queued.
+  bool is_busy();
 
  private:
   using Lock = std::unique_lock<std::mutex>;
@@ -65,9 +66,8 @@ class Queue : public std::enable_shared_from_this<Queue> {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<c10::intrusive_ptr<Task>> tasks_;
-  std::thread::id holder_;
-  Task* running_ = nullptr;      // the task that the turn was taken for
-  bool in_placeholder_ = false;  // whether the latest task that the holder took from the queue is one
+  std::optional<std::thread::id> holder_;  // of the turn
+  bool in_placeholder_ = false;            // whether the latest task that the holder took from the queue is one
   Worker worker_ = Worker::absent;
   uint64_t submitted_ = 0;  // how many tasks have ever been queued
   uint64_t due_ = 0;        // how many of those the worker may run

@@ -31,9 +31,6 @@ class Work : public c10d::Work {
   // Ctrl-C, it breaks the group and throws what the handler raised.
   bool wait(Timeout timeout) override;
 
-  // Is wait without a timeout, which does not throw the work's own failure.
-  void await() { await(kNoTimeout); }
-
   bool has_future() const;
 
  protected:
