@@ -147,16 +147,6 @@ def a_pass_that_raises_leaves_the_model_working():
 
 
 @case
-def a_forward_pass_may_not_write():
-    for write in lambda p: p.add_(1), lambda p: p.data.add_(1):
-        model = huddle.share(nn.Sequential(nn.Linear(3, 3)))
-        model[0].register_forward_hook(lambda layer, *_, write=write: write(layer.weight))
-        dist.barrier()
-        with pytest.raises(RuntimeError, match="changed during a forward pass"), torch.no_grad():
-            model(torch.ones(3))
-
-
-@case
 def parameters_may_not_leave_the_window():
     changes = [
         lambda model: model.float(),

@@ -11,6 +11,7 @@ Each of these modules imports only those below it:
     gradients  averages gradients, while the backward pass runs
     buffers    copies rank 0's buffers
     window     the weights, and when they may be read and written
+    read_only  a tensor that refuses writes
     rows       a tensor that reports a write before it happens
     meeting    the collective in which ranks say what they are about to do
 """

@@ -13,6 +13,7 @@ from huddle._share.check import agree
 from huddle._share.dtensor import adapt_dtensor
 from huddle._share.meeting import Meeting
 from huddle._share.passes import Passes
+from huddle._share.read_only import adapt_writers
 from huddle._share.updates import watch_updates
 from huddle._share.window import Weight, Window
 
@@ -34,3 +35,4 @@ def convert(model: nn.Module, group: dist.ProcessGroup | None) -> None:
         watch_updates(model, window)
     adapt_autograd()
     adapt_dtensor()
+    adapt_writers()

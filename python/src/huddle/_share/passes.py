@@ -20,6 +20,7 @@ from huddle._native import ops
 from huddle._share.buffers import Buffers
 from huddle._share.gradients import Gradients, fit_penalty
 from huddle._share.meeting import Purpose
+from huddle._share.read_only import refusal
 from huddle._share.window import Weight, Window, weight_of
 
 Forward = Callable[..., object]
@@ -86,7 +87,9 @@ class Passes:
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _after_forward(self, output: object) -> None:
-        self._window.check_unwritten()
+        for table, name, weight in self._slots:
+            if weight.restore_whole() or table.get(name) is not weight.whole:
+                raise RuntimeError(refusal(weight.name))
         if torch.is_grad_enabled():
             for tensor in _tensors_in(output):
                 if tensor.grad_fn is not None:

@@ -28,10 +28,10 @@ from torch.distributed.tensor import DTensor, Replicate, Shard
 
 from huddle._memory import shared_empty
 from huddle._share.meeting import Meeting, Purpose
+from huddle._share.read_only import increment_version, read_only
 from huddle._share.rows import Origin, Rows, gradient_storages
 
 _ALIGNMENT = 64  # bytes, as in PyTorch's own allocator
-_SAMPLES = 8  # words of each weight that are watched for writes that bypass its version counter
 
 # By the id of each form of a weight's parameter, all of which live as long as it does.
 _weights: weakref.WeakValueDictionary[int, Weight] = weakref.WeakValueDictionary()
@@ -46,10 +46,11 @@ class Weight:
 
     def __init__(self, window: Window, name: str, given: nn.Parameter, place: Tensor, blank: bool) -> None:
         self.window, self.name, self.given = window, name, given
-        self.whole = whole = _moved(given, place)
+        self._place = place
+        self._read_only = read_only(place, name)
+        self.whole = whole = _moved(given, self._read_only)
         self.index = len(window.weights)
         self.blank = blank and place.numel() > 0  # whether this rank's rows have yet to be given values
-        self.address = whole.data_ptr()
         # Rows are dealt as Shard(0) deals them, so the last ranks may have few or none.
         rows, meeting = len(whole) if whole.dim() else 0, window.meeting
         self.bounds = [min(rank * -(-rows // meeting.size), rows) for rank in range(meeting.size + 1)]
@@ -89,6 +90,13 @@ class Weight:
         room = self._room.detach()
         return room if room.numel() else Rows(room, Origin(room, 0, room.shape, lambda: None))  # for their norms
 
+    def restore_whole(self) -> bool:
+        """Undoes an assignment to whole.data, or the like, and reports whether there was one."""
+        if self.whole.is_set_to(self._read_only) and self.whole.data_ptr() == self._place.data_ptr():
+            return False
+        self.whole.data = self._read_only = read_only(self._place, self.name)
+        return True
+
     def is_in_window(self) -> bool:
         local = self.sharded._local_tensor
         return (
@@ -108,13 +116,8 @@ class Window:
 
         sizes = [-(-p.nbytes // _ALIGNMENT) * _ALIGNMENT for p in parameters.values()]
         starts = [0, *itertools.accumulate(sizes)]
-        self._words = shared_empty(starts[-1] // 8, dtype=torch.int64, group=meeting.group)
-        spans = [(start // 8, end // 8) for start, end in itertools.pairwise(starts) if end > start]
-        watched = [first + (end - first) * i // _SAMPLES for first, end in spans for i in range(_SAMPLES)]
-        self._watched = torch.tensor(watched, dtype=torch.int64, device="cpu")
-        places = [
-            _carve(self._words, start, p, strides(p)) for p, start in zip(parameters.values(), starts, strict=False)
-        ]
+        memory = shared_empty(starts[-1], dtype=torch.uint8, group=meeting.group)
+        places = [_carve(memory, start, p, strides(p)) for p, start in zip(parameters.values(), starts, strict=False)]
         for parameter, place in zip(parameters.values(), places, strict=True):
             if meeting.rank == 0 and not parameter.is_meta:
                 parameter.data = place.copy_(parameter.detach())  # One at a time, so that rank 0 never has two copies.
@@ -125,7 +128,6 @@ class Window:
             self.weights.append(Weight(self, name, parameter, place, name in blank))
         self._scalars = [weight for weight in self.weights if meeting.rank and not weight.whole.dim()]
         self._blank = self._own_blanks()
-        self._take_stock()
 
     def __reduce_ex__(self, protocol: object) -> NoReturn:
         raise TypeError(
@@ -136,7 +138,7 @@ class Window:
         self.begin_change()
         weight.blank = False
         # A graph that saved the old values then fails in its backward pass, as it does in one process.
-        torch.autograd.graph.increment_version(weight.whole)
+        increment_version([weight.whole])
 
     def begin_change(self) -> None:
         with self.lock:
@@ -153,7 +155,6 @@ class Window:
                 self.changing = False
                 for weight in self._scalars:
                     weight.origin.rows.copy_(weight.whole.data)
-                self._take_stock()
 
     def before_read(self) -> None:
         """Returns once the weights are complete. They stay as they are until this rank writes."""
@@ -166,25 +167,11 @@ class Window:
                 f"huddle.share: {name} was on the meta device, and has no values yet; load or initialize it"
             )
 
-    def check_unwritten(self) -> None:
-        """Raises if anything has written to a whole weight, which every rank would be doing at once."""
-        versions = zip(self.weights, self._versions, strict=True)
-        written = [w.name for w, version in versions if w.whole._version != version or w.whole.data_ptr() != w.address]
-        if written or not torch.equal(self._words.index_select(0, self._watched), self._samples):
-            raise RuntimeError(
-                f"huddle.share: {written[0] if written else 'a parameter'} was changed during a forward pass, or"
-                " through a reference from before huddle.share. Change it between steps, or make it a buffer"
-            )
-
     def members(self, bits: int) -> list[Weight]:
         return [self.weights[index] for index, bit in enumerate(reversed(f"{bits:b}")) if bit == "1"]
 
     def _own_blanks(self) -> int:
         return sum(1 << w.index for w in self.weights if w.blank and (w.origin.rows.numel() or not self.changing))
-
-    def _take_stock(self) -> None:
-        self._versions = [weight.whole._version for weight in self.weights]
-        self._samples = self._words.index_select(0, self._watched)
 
 
 def strides(parameter: Tensor) -> tuple[int, ...]:
