@@ -36,6 +36,8 @@ WRITES = [
     lambda model: torch.no_grad()(lambda: model.weight.add_(1))(),
     lambda model: torch.inference_mode()(lambda: model.weight.add_(1))(),
     lambda model: torch.neg(model.weight.data, out=model.weight.data),
+    lambda model: model.weight.data.square_(),  # This operator and the next are made of others.
+    lambda model: torch.ops.aten.relu.out(torch.ones(3, 3), out=model.weight.data),
     lambda model: torch._foreach_neg_([torch.ones(1), model.weight.data]),
     lambda model: model.weight.untyped_storage().fill_(0),
     lambda model: model.weight.data.numpy().fill(0),

@@ -77,13 +77,21 @@ class WriteCheck final : public c10::OperatorKernel {
   std::optional<int> training_;  // the position of the flag without which batch norm only reads
 };
 
+// Reports whether an operator is made of others, which will be checked. That is half of those that write, and in a
+// forked rank each registration costs a copy of some pages of the dispatcher's table.
+bool only_calls_others(const c10::OperatorHandle& op) {
+  return !op.hasKernelForDispatchKey(c10::DispatchKey::CPU) &&
+         (op.hasTag(at::Tag::generated) || op.schema().name().starts_with("aten::_foreach_") ||
+          op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd));
+}
+
 // Gives a WriteCheck to each operator that needs one. The registrations last as long as the process.
 void check_writes() {
   auto& dispatcher = c10::Dispatcher::singleton();
   static auto* const registrations = new std::vector<c10::RegistrationHandleRAII>;
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
     const auto op = dispatcher.findSchema(name);
-    if (!op || op->hasKernelForDispatchKey(c10::DispatchKey::BackendSelect)) {
+    if (!op || op->hasKernelForDispatchKey(c10::DispatchKey::BackendSelect) || only_calls_others(*op)) {
       continue;
     }
     if (auto written = written_arguments(*op); !written.empty()) {
