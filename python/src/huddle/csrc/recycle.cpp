@@ -4,8 +4,11 @@
 // bug 30723 cannot fit such a request into a freed block of the same size. So each gradient would
 // go to cold memory, and the heap would grow by much of the model's size.
 #include <c10/core/CPUAllocator.h>
+#include <sys/mman.h>
 #include <torch/library.h>
+#include <unistd.h>
 
+#include <memory>
 #include <vector>
 
 namespace huddle {
@@ -28,6 +31,20 @@ class Recycler final : public c10::Allocator {
     offered_.insert(offered_.begin(), storage);
     size_t bytes = 0;
     std::erase_if(offered_, [&](const c10::Storage& each) { return (bytes += each.nbytes()) > most_kept; });
+  }
+
+  // Gives the system the pages of what was offered, which would lie idle while the next pass's activations grow.
+  // The addresses stay, for the reason above.
+  static void release_pages() {
+    const auto page = static_cast<size_t>(getpagesize());
+    std::erase_if(offered_, [](const c10::Storage& each) { return !each.unique(); });
+    for (const c10::Storage& storage : offered_) {
+      void* start = storage.mutable_data();
+      size_t bytes = storage.nbytes();
+      if (std::align(page, page, start, bytes) != nullptr) {
+        madvise(start, bytes / page * page, MADV_DONTNEED);
+      }
+    }
   }
 
   c10::DataPtr allocate(size_t bytes) override {
@@ -57,6 +74,9 @@ void set_recycling(bool on) {
   c10::Allocator* const usual = c10::GetDefaultCPUAllocator();
   if (c10::GetCPUAllocator() == (on ? usual : recycler)) {
     c10::SetCPUAllocator(on ? recycler : usual);
+  }
+  if (!on) {
+    Recycler::release_pages();
   }
 }
 
