@@ -1,0 +1,183 @@
+"""Changing a shared model's weights, with optimizers and by hand."""
+
+import functools
+
+import pytest
+import torch
+import torch._dynamo
+import torch.distributed as dist
+from sharing import (
+    assert_close,
+    batch,
+    compare,
+    dawdle,
+    gradients,
+    in_list,
+    loss_of,
+    pair,
+    predict,
+    run_cases,
+    sgd,
+    train,
+    whole,
+)
+from torch import nn, optim
+from torch.distributed.tensor import DTensor
+from torch.nn.utils import clip_grad_norm_, clip_grad_value_
+
+CASES = []
+case = in_list(CASES)
+
+
+@case
+def optimizers():
+    kinds = [functools.partial(optim.SGD, momentum=0.9, nesterov=True), optim.AdamW, optim.Adagrad]
+    makers = [functools.partial(kind, **{how: True}) for kind in kinds for how in ("foreach", "fused")]
+    makers += [optim.AdamW, functools.partial(optim.Adam, amsgrad=True), optim.Adagrad, optim.RMSprop, optim.Adamax]
+    makers += [optim.NAdam, optim.RAdam, optim.Adadelta]
+    makers += [functools.partial(optim.SGD, fused=True), functools.partial(optim.Adam, fused=True, amsgrad=True)]
+    for make in makers:
+        compare(lambda model, make=make: train(model, make(model.parameters(), lr=0.01, weight_decay=0.1), 2))
+
+
+@case
+def groups_schedules_and_clipping():
+    def program(model):
+        matrices = [p for p in model.parameters() if p.dim() > 1]
+        others = [p for p in model.parameters() if p.dim() <= 1]
+        optimizer = optim.AdamW([{"params": matrices}, {"params": others, "lr": 0.03, "weight_decay": 0}], lr=0.01)
+        schedule = optim.lr_scheduler.CosineAnnealingLR(optimizer, 4)
+        norms = []
+        for step, foreach in enumerate((None, True, False)):
+            optimizer.zero_grad(set_to_none=step != 1)
+            loss_of(model, step).backward()
+            norms.append(whole(clip_grad_norm_(model.parameters(), 0.05, foreach=foreach)))
+            clip_grad_value_(model.parameters(), 0.01)
+            optimizer.step()
+            schedule.step()
+        assert min(norms) > 0.05
+        return norms, gradients(model)
+
+    compare(program)
+
+
+@case
+def clipping_by_the_largest_element():
+    def backward(model, seed):
+        loss_of(model, seed).backward()
+        assert whole(clip_grad_norm_(model.parameters(), 0.01, float("inf"), foreach=bool(seed))) > 0.01
+
+    compare(lambda model: train(model, steps=2, backward=backward))
+
+
+@case
+def closures():
+    def program(model):
+        optimizer = sgd(model)
+        for step in range(2):
+            optimizer.step(lambda step=step: (optimizer.zero_grad(), loss_of(model, step).backward()))
+
+    compare(program)
+
+
+@case
+def changes_in_place():
+    """Each way to write comes straight after a pass and straight before one, with no other collective between."""
+
+    def local(p):
+        rows = p.to_local() if isinstance(p, DTensor) else p
+        if rows.numel():  # So ranks make different numbers of writes.
+            rows.view(-1).mul_(1.1)
+
+    changes = [
+        lambda p: p.mul_(0.9),
+        lambda p: p.data.clamp_(-0.5, 0.5),
+        lambda p: p.copy_(p.sin()),
+        lambda p: torch.add(p, 0.01, out=p),
+        lambda p: torch._foreach_add_([p], 0.02),
+        local,
+    ]
+
+    def program(model):
+        results = []
+        for change in changes:
+            for _ in range(1 + dist.get_rank()):
+                result = predict(model)
+            results.append(result)
+            with torch.no_grad():
+                for p in model.parameters():
+                    dawdle()
+                    change(p)
+        for step in range(2):  # an optimizer written by hand
+            model.zero_grad()
+            loss_of(model, step).backward()
+            for p in model.parameters():
+                if p.grad is not None:
+                    dawdle()
+                    p.data.add_(p.grad, alpha=-0.1)
+        return results, predict(model)
+
+    compare(program)
+
+
+@case
+def random_changes_draw_as_one_process_does():
+    def program(model):
+        torch.manual_seed(5)
+        with torch.no_grad():
+            for p in model.parameters():
+                nn.init.uniform_(p, -0.3, 0.3)
+                p.add_(torch.randn_like(p), alpha=0.1)
+            model.encoder[0].reset_parameters()
+            nn.init.trunc_normal_(model.embed.weight, std=0.2)
+        return predict(model)
+
+    compare(program)
+
+
+@case
+def an_average_of_the_weights():
+    def program(model, average):
+        optimizer = sgd(model)
+        for _ in range(2):
+            train(model, optimizer, 1)
+            with torch.no_grad():
+                torch._foreach_lerp_(list(average.parameters()), list(model.parameters()), 0.1)
+        return predict(average)
+
+    assert_close(*map(program, pair(), pair()))
+
+
+@case
+def freezing_and_thawing():
+    def program(model):
+        optimizer = sgd(model)
+        for frozen in model.encoder, model.decoder:
+            model.requires_grad_(True)
+            frozen.requires_grad_(False)
+            train(model, optimizer, 1)
+
+    compare(program)
+
+
+@case
+def two_optimizers_take_turns():
+    """As in a GAN, one part changes between another's forward and backward passes."""
+
+    def program(model):
+        first, second = sgd(model.encoder), sgd(model.decoder)
+        for step in range(2):
+            made = model.encoder(batch(model, step, tokens=False))
+            second.zero_grad()
+            model.decoder(made.detach()).square().mean().backward()
+            second.step()
+            first.zero_grad()
+            model.decoder(made).sin().mean().backward()
+            first.step()
+
+    compare(program)
+
+
+@pytest.mark.parametrize("size", [2, 3])
+def test_updates(size):
+    run_cases(CASES, size)
