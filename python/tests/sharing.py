@@ -6,7 +6,6 @@ Many cases run in each set of ranks, which is much quicker than a set for each.
 import functools
 import random
 import time
-import warnings
 
 import torch
 import torch._dynamo  # Ranks are forked, so what is imported here is imported once.
@@ -34,7 +33,6 @@ def run_cases(cases, size):
     def main(rank):
         torch.set_default_dtype(torch.float64)
         delays.seed(rank)
-        warnings.filterwarnings("ignore", "DTensor random operators")
         for case in cases:
             case()
 

@@ -103,6 +103,13 @@ def one_rank_steps_while_the_others_go_backward():
 
 
 @case
+def a_rank_without_gradients_does_not_get_a_batch_ahead():
+    model, _ = pair()
+    with pytest.raises(dist.DistBackendError, match="Every rank must make the same backward passes"):
+        sgd(model).step() if is_last() else loss_of(model, 0).backward()
+
+
+@case
 def one_rank_reads_what_the_others_may_still_write():
     model, _ = pair()
     with torch.no_grad():
@@ -221,6 +228,10 @@ def what_would_silently_do_nothing():
         copy.deepcopy(model)
     with pytest.raises(RuntimeError, match="call backward"):
         torch.autograd.grad(loss_of(model, 0), model.scale, allow_unused=True)
+    with pytest.raises(RuntimeError, match=r"use autograd\.grad"):
+        loss_of(model, 0).backward(create_graph=True)
+    with pytest.raises(RuntimeError, match="no longer shared"):
+        model.embed.weight.data = model.embed.weight.data * 2
     model.scale.register_hook(print)
     with pytest.raises(RuntimeError, match="would never run"):
         predict(model)

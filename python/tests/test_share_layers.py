@@ -20,6 +20,7 @@ from sharing import (
     values,
 )
 from torch import nn, optim
+from torch.nn.utils import prune
 
 import huddle
 
@@ -61,6 +62,21 @@ class Mixed(nn.Module):
 @case
 def unusual_layers():
     compare(train, Mixed)
+
+
+@case
+def hooks_that_compute_the_weight():
+    """They run before forward, so on the layer that is called they come before the pass would otherwise start."""
+
+    def backward(model, seed):
+        layer = model[0] if isinstance(model, nn.Sequential) else model
+        layer(batch(model, seed, tokens=False)).square().mean().backward()
+
+    for make in (
+        lambda: nn.utils.spectral_norm(nn.Linear(7, 5)),
+        lambda: nn.Sequential(prune.l1_unstructured(nn.Linear(7, 5), "weight", 0.3)),
+    ):
+        compare(lambda model: train(model, steps=2, backward=backward), make)
 
 
 @case
@@ -132,6 +148,10 @@ def compilation():
     check(lambda model, backend: torch.compile(huddle.share(model), backend=backend), Net)
     check(lambda model, backend: huddle.share(torch.compile(model, backend=backend, fullgraph=True)), small)
     check(lambda model, backend: huddle.share(model).compile(backend=backend) or model, small)
+
+    model, plain = pair(lambda: nn.utils.spectral_norm(nn.Linear(3, 2)))
+    model.compile(backend="eager")
+    assert_close(model(torch.ones(3)), plain(torch.ones(3)))
 
 
 @pytest.mark.parametrize("size", [2, 3])

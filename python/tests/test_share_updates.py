@@ -7,12 +7,14 @@ import torch
 import torch._dynamo
 import torch.distributed as dist
 from sharing import (
+    Net,
     assert_close,
     batch,
     compare,
     dawdle,
     gradients,
     in_list,
+    is_shared,
     loss_of,
     pair,
     predict,
@@ -130,7 +132,54 @@ def random_changes_draw_as_one_process_does():
                 p.add_(torch.randn_like(p), alpha=0.1)
             model.encoder[0].reset_parameters()
             nn.init.trunc_normal_(model.embed.weight, std=0.2)
+            nn.init.normal_(model.decoder[0].weight, std=0.1, generator=torch.Generator().manual_seed(6))
+            model.encoder[3].weight.copy_(nn.functional.dropout(model.encoder[3].weight))
+        loss_of(model, 0).backward()
+        for gradient in model.embed.weight.grad, model.scale.grad:
+            gradient.add_(torch.randn_like(gradient)).add_(torch.empty_like(gradient).exponential_())
+        return predict(model), gradients(model)
+
+    compare(program)
+
+
+@case
+def assignments_to_data():
+    def program(model):
+        loss_of(model, 0).backward()
+        for p in model.embed.weight, model.scale:
+            p.grad.data = p.grad.data * 2
+            p.data -= 0.1 * p.grad
         return predict(model)
+
+    compare(program)
+
+
+@case
+def numbers_are_of_the_whole_parameter():
+    def program(model):
+        loss_of(model, 0).backward()
+        p, norm = model.embed.weight, clip_grad_norm_(model.parameters(), 0.05)
+        alone = (norm.item(), model.scale.item()) if dist.get_rank() == 0 else ()  # These need no peer.
+        largest, total = whole(p).max().item(), p.grad.sum()
+        with torch.inference_mode():
+            total = total.item()
+        return alone, total, p.grad.norm().item(), float(p.detach().min()), bool((p == largest).any())
+
+    compare(program)
+
+
+@case
+def gradient_scaler():
+    def program(model):
+        optimizer, scaler = sgd(model), torch.amp.GradScaler("cpu")
+        for step in range(3):
+            optimizer.zero_grad()
+            overflows = step == 1 and (dist.get_rank() == 1 or not is_shared(model))
+            bias = model.gate(torch.zeros(7)).sum()  # Its one row is rank 0's.
+            scaler.scale(loss_of(model, step) + bias * (torch.inf if overflows else 0)).backward()
+            scaler.step(optimizer)
+            scaler.update()
+        return scaler.get_scale()
 
     compare(program)
 
@@ -158,6 +207,26 @@ def freezing_and_thawing():
             train(model, optimizer, 1)
 
     compare(program)
+
+
+@case
+def freezing_through_the_whole_weight():
+    class Freezing(Net):
+        def __init__(self):
+            super().__init__()
+            self.references, self.due = [self.gate.weight], [self.encoder]
+
+        def forward(self, tokens):
+            if self.due:
+                self.due.pop().requires_grad_(False)
+            return super().forward(tokens)
+
+    def program(model):
+        model.references[0].requires_grad = False
+        train(model, steps=2)
+        return [p.requires_grad for p in model.parameters()]
+
+    compare(program, Freezing)
 
 
 @case

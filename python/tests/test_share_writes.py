@@ -96,6 +96,7 @@ def what_only_looks_like_a_write_is_allowed():
         model.weight.data = kept
 
     compare(lambda model: model(reads), Writer)
+    assert torch.compile(lambda x: x.numpy() + x.data.sum().item(), backend="eager")(torch.ones(1)) == 2
 
 
 def test_writes():

@@ -100,7 +100,7 @@ class Gradients:
 
 def is_held(weight: Weight) -> bool:
     gradient = weight.sharded.grad
-    return gradient is not None and gradient.placements == _HELD
+    return isinstance(gradient, DTensor) and gradient.placements == _HELD
 
 
 def fit_penalty(weight: Weight, gradient: DTensor) -> DTensor:

@@ -39,14 +39,15 @@ class Passes:
             for name, parameter in module._parameters.items()
             if parameter is not None
         ]
-        # Each submodule's attributes, our forward, and the forward that it had there, if any.
+        # A module's attributes, a method's name, our method, and the one that the module had there, if any.
         self._entries = [
-            (vars(module), self._wrap(module), vars(module).get("forward"))
+            (vars(module), name, self._wrap(getattr(module, name)), vars(module).get(name))
             for module in model.modules()
-            if module is not model and next(module.parameters(), None) is not None
+            for name in _entry_points(module)
+            if module is not model or name != "forward"
         ]
         self._removed = self._entries
-        vars(model).update(forward=self._wrap(model), no_sync=self.no_sync)
+        vars(model).update(forward=self._wrap(model.forward, is_root=True), no_sync=self.no_sync)
         for weight in window.weights:
             _on_gradient(weight, weakref.WeakMethod(self._take_gradient))
         self._show_shards()
@@ -60,12 +61,14 @@ class Passes:
         finally:
             self._syncing = before
 
-    def _wrap(self, module: nn.Module) -> Forward:
-        return functools.update_wrapper(functools.partial(self._forward, module, module.forward), module.forward)
+    def _wrap(self, forward: Forward, is_root: bool = False) -> Forward:
+        wrapper = functools.update_wrapper(functools.partial(self._forward, is_root, forward), forward)
+        vars(wrapper)["__name__"] = "forward"  # Module.compile takes whatever is called _call_impl for a function.
+        return wrapper
 
     @torch.compiler.disable(recursive=False)  # type: ignore[untyped-decorator]
-    def _forward(self, module: nn.Module, forward: Forward, /, *args: object, **kwargs: object) -> object:
-        self._before_forward(module)
+    def _forward(self, is_root: bool, forward: Forward, /, *args: object, **kwargs: object) -> object:
+        self._before_forward(is_root)
         try:
             output = _call(forward, args, kwargs)
             self._after_forward(output)
@@ -74,10 +77,10 @@ class Passes:
             self._leave()
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def _before_forward(self, module: nn.Module) -> None:
+    def _before_forward(self, is_root: bool) -> None:
         if torch._C._current_graph_task_id() >= 0:  # Activation checkpointing is running this module again.
             self._begin_backward()
-        elif module is self._model and module.training and torch.is_grad_enabled() and self._buffers:
+        elif is_root and self._model.training and torch.is_grad_enabled() and self._buffers:
             self._window.before_read()
             if self._buffers_due:
                 self._window.meeting.meet(Purpose.BUFFERS)
@@ -87,9 +90,9 @@ class Passes:
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _after_forward(self, output: object) -> None:
-        for table, name, weight in self._slots:
-            if weight.restore_whole() or table.get(name) is not weight.whole:
-                raise RuntimeError(refusal(weight.name))
+        slots = self._slots
+        if changed := [w for table, name, w in slots if w.restore_whole() or table.get(name) is not w.whole]:
+            raise RuntimeError(refusal(changed[0].name))
         if torch.is_grad_enabled():
             for tensor in _tensors_in(output):
                 if tensor.grad_fn is not None:
@@ -112,6 +115,11 @@ class Passes:
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _take_gradient(self, weight: Weight, gradient: Tensor) -> None:
+        if gradient.requires_grad:
+            raise RuntimeError(
+                f"huddle.share: backward(create_graph=True) cannot give {weight.name}'s grad a graph."
+                " For the gradient of an input, use autograd.grad"
+            )
         gradients = self._begin_backward()
         with torch.no_grad():
             (gradients.add if self._syncing else gradients.hold)(weight, gradient.detach().to_dense())
@@ -154,10 +162,7 @@ class Passes:
             if len(sharded._backward_hooks or ()) > 1 or sharded._post_accumulate_grad_hooks:  # One is ours.
                 raise RuntimeError(f"huddle.share: {weight.name} has a hook, which would never run; add it before")
             if table.get(name) is not sharded or not weight.is_in_window():
-                raise RuntimeError(
-                    f"huddle.share: {weight.name} has been replaced or converted, and so is no longer shared."
-                    " Do that before huddle.share, and afterwards change it in place, as with copy_"
-                )
+                weight.refuse_replacement()
         for name, parameter in self._model.named_parameters():
             if not weight_of(parameter) and parameter.requires_grad:
                 raise RuntimeError(f"huddle.share: {name} is new, and so is not shared; add it before huddle.share")
@@ -165,20 +170,29 @@ class Passes:
     def _show_wholes(self) -> None:
         for table, name, weight in self._slots:
             table[name] = weight.whole
-            weight.whole.requires_grad = weight.sharded.requires_grad
+            weight.match_freezing()
         # A forward that has since been wrapped in another stays, and enters a second time.
-        self._removed = [entry for entry in self._entries if entry[0].get("forward") is entry[1]]
-        for attributes, _, own in self._removed:
+        self._removed = [entry for entry in self._entries if entry[0].get(entry[1]) is entry[2]]
+        for attributes, name, _, own in self._removed:
             if own is None:
-                del attributes["forward"]
+                del attributes[name]
             else:
-                attributes["forward"] = own
+                attributes[name] = own
 
     def _show_shards(self) -> None:
         for table, name, weight in self._slots:
             table[name] = weight.sharded
-        for attributes, ours, _ in self._removed:
-            attributes["forward"] = ours
+            weight.match_freezing()
+        for attributes, name, ours, _ in self._removed:
+            attributes[name] = ours
+
+
+def _entry_points(module: nn.Module) -> Iterator[str]:
+    """Names the methods at which a pass can start. Hooks, such as pruning's, run outside forward."""
+    if next(module.parameters(), None) is not None:
+        yield "forward"
+        if module._forward_pre_hooks or module._forward_hooks:
+            yield "_call_impl"
 
 
 def _call(forward: Forward, args: tuple[object, ...], kwargs: dict[str, object]) -> object:

@@ -37,7 +37,7 @@ def refusal(name: str) -> str:
 
 
 def adapt_writers() -> None:
-    Tensor.numpy = _numpy_read_only  # type: ignore[method-assign, assignment]
+    Tensor.numpy = _numpy_read_only  # type: ignore[method-assign]
     torch._C._increment_version = _announce_writes
 
 
@@ -45,6 +45,7 @@ def _name_of(tensor: Tensor) -> str | None:
     return _names.get(tensor.untyped_storage()) if torch._C._has_storage(tensor) else None
 
 
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 @functools.wraps(_numpy)
 def _numpy_read_only(tensor: Tensor, *, force: bool = False) -> object:
     array = _numpy(tensor, force=force)

@@ -33,7 +33,6 @@ class Origin:
 
     rows: Tensor
     first_row: int
-    shape: torch.Size  # of the whole parameter
     before_write: Callable[[], None]
 
     def __deepcopy__(self, memo: object) -> None:
@@ -66,8 +65,6 @@ class Rows(Tensor):
                     if torch.Tag.inplace_view in op.tags:
                         raise RuntimeError(f"huddle.share: {op} would change the shape or memory of a shared parameter")
                     tensor.origin.before_write()
-        if _is_random_fill(op) and isinstance(target := args[0], Rows) and target._is_all_rows():
-            return target._fill_randomly(op, args[1:], kwargs)
         if op in _NORMS and len(args) == 2 and args[1] == math.inf:
             args = [_zero_if_empty(args[0]), math.inf]
         result = op(*map(_unwrap, args), **{name: _unwrap(value) for name, value in kwargs.items()})
@@ -75,23 +72,15 @@ class Rows(Tensor):
             return Rows(result, base.origin) if isinstance(result, Tensor) else [Rows(t, base.origin) for t in result]
         return result  # For an operation in place, PyTorch returns the caller's own tensor.
 
-    def _is_all_rows(self) -> bool:
+    def is_all_rows(self) -> bool:
         rows = self.origin.rows
         return (self.plain.shape, self.plain.stride()) == (rows.shape, rows.stride())
-
-    def _fill_randomly(self, op: OpOverload, args: Sequence[object], kwargs: dict[str, object]) -> Tensor:
-        """Draws for the whole parameter. If each rank drew for its own rows, one seed would give them all the same."""
-        origin = self.origin
-        whole = self.plain.new_empty_strided(origin.shape, origin.rows.stride())
-        drawn: Tensor = op(whole, *args, **kwargs)
-        own = drawn.narrow(0, origin.first_row, len(origin.rows)) if origin.shape else drawn
-        return self.plain.copy_(own) if drawn is whole else own.clone()
 
     def __create_chunk_list__(self) -> list[ChunkStorageMetadata]:
         """Is called when torch.distributed.checkpoint plans a load, also on a rank that will have no rows to write."""
         from torch.distributed.checkpoint import ChunkStorageMetadata
 
-        if not self._is_all_rows():
+        if not self.is_all_rows():
             raise RuntimeError("huddle.share: a checkpoint loads into a shared parameter itself, not a view of it")
         self.origin.before_write()
         offsets = [self.origin.first_row if dim == 0 else 0 for dim in range(self.dim())]
@@ -137,14 +126,6 @@ def _written_arguments(op: OpOverload) -> list[tuple[int, str]]:
     if op.namespace == "c10d":  # The schemas of collectives do not say that they write to their first argument.
         return [(index, argument.name) for index, argument in arguments[:1] if op.name() != "c10d::send"]
     return [(index, argument.name) for index, argument in arguments if argument.is_write]
-
-
-@functools.cache
-def _is_random_fill(op: OpOverload) -> bool:
-    """Reports whether an operation is like normal_ or randn_like, which use only their first argument's shape."""
-    tensors = [argument for argument in op._schema.arguments if isinstance(argument.type, torch.TensorType)]
-    fills = op._schema.name.endswith(("_", "_like")) and "dropout" not in op._schema.name
-    return torch.Tag.nondeterministic_seeded in op.tags and fills and len(tensors) == 1
 
 
 def _unwrap(value: object) -> object:

@@ -82,6 +82,7 @@ def _before_step(optimizer: Optimizer, *_: object) -> None:
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def _after_step(optimizer: Optimizer, *_: object) -> None:
     for window in _windows(optimizer):
+        window.begin_change()  # A rank with no gradients has written nothing, and must not get a batch ahead.
         window.settle(Purpose.END_UPDATE)
 
 

@@ -31,6 +31,7 @@ from huddle._share.meeting import Meeting, Purpose
 from huddle._share.read_only import increment_version, read_only
 from huddle._share.rows import Origin, Rows, gradient_storages
 
+MESH_NAMES = ("huddle.share",)  # These tell a DTensor that comes from a shared model from any other.
 _ALIGNMENT = 64  # bytes, as in PyTorch's own allocator
 
 # By the id of each form of a weight's parameter, all of which live as long as it does.
@@ -59,7 +60,7 @@ class Weight:
         # A scalar in the window is rank 0's to write. The others follow in copies.
         if not whole.dim() and meeting.rank:
             own = own.clone()
-        self.origin = Origin(own, self.bounds[meeting.rank], whole.shape, functools.partial(window.before_write, self))
+        self.origin = Origin(own, self.bounds[meeting.rank], functools.partial(window.before_write, self))
         placement = Shard(0) if whole.dim() else Replicate()
         like = DTensor.from_local(own, window.mesh, [placement], shape=whole.shape, stride=whole.stride())
         self._spec = like._spec
@@ -67,6 +68,7 @@ class Weight:
         vars(self.sharded).update(vars(whole))
         self._storage = self.sharded.untyped_storage()
         self._room: Tensor | None = None
+        self._trains = whole.requires_grad
         _weights[id(given)] = _weights[id(whole)] = _weights[id(self.sharded)] = self
 
     def own_rows(self, whole: Tensor) -> Tensor:
@@ -88,7 +90,12 @@ class Weight:
             self._room = torch.empty_like(self.origin.rows)
             gradient_storages.add(self._room.untyped_storage())
         room = self._room.detach()
-        return room if room.numel() else Rows(room, Origin(room, 0, room.shape, lambda: None))  # for their norms
+        return room if room.numel() else Rows(room, Origin(room, 0, lambda: None))  # for their norms
+
+    def match_freezing(self) -> None:
+        """Freezes or thaws both forms, if either has been."""
+        if self._trains != self.whole.requires_grad or self._trains != self.sharded.requires_grad:
+            self._trains = self.whole.requires_grad = self.sharded.requires_grad = not self._trains
 
     def restore_whole(self) -> bool:
         """Undoes an assignment to whole.data, or the like, and reports whether there was one."""
@@ -101,6 +108,12 @@ class Weight:
         local = self.sharded._local_tensor
         return (
             isinstance(local, Rows) and local.origin is self.origin and self.sharded.untyped_storage() is self._storage
+        )
+
+    def refuse_replacement(self) -> NoReturn:
+        raise RuntimeError(
+            f"huddle.share: {self.name} is no longer shared if it is replaced or converted."
+            " Do that before huddle.share, and afterwards change it in place, as with copy_"
         )
 
 
@@ -123,7 +136,7 @@ class Window:
                 parameter.data = place.copy_(parameter.detach())  # One at a time, so that rank 0 never has two copies.
         meeting.meet(Purpose.SHARE)
 
-        self.mesh = DeviceMesh.from_group(meeting.group, "cpu")
+        self.mesh = DeviceMesh.from_group(meeting.group, "cpu", mesh_dim_names=MESH_NAMES)
         for (name, parameter), place in zip(parameters.items(), places, strict=True):
             self.weights.append(Weight(self, name, parameter, place, name in blank))
         self._scalars = [weight for weight in self.weights if meeting.rank and not weight.whole.dim()]
