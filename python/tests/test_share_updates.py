@@ -163,7 +163,8 @@ def numbers_are_of_the_whole_parameter():
         largest, total = whole(p).max().item(), p.grad.sum()
         with torch.inference_mode():
             total = total.item()
-        return alone, total, p.grad.norm().item(), float(p.detach().min()), bool((p == largest).any())
+        sums = (p.sum() + 1).item(), (p.norm() + p.grad.norm()).item()
+        return alone, total, sums, float(p.detach().min()), bool((p == largest).any())
 
     compare(program)
 

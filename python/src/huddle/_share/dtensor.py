@@ -13,12 +13,13 @@ import torch.distributed as dist
 from torch import Tensor
 from torch._ops import OpOverload
 from torch.distributed.tensor import DTensor, Replicate
+from torch.distributed.tensor._ops import _pointwise_ops
 
 from huddle._share.rows import Origin, Rows, holds_rows
 from huddle._share.window import MESH_NAMES, weight_of
 
 if TYPE_CHECKING:
-    from torch.distributed.tensor._op_schema import OpInfo
+    from torch.distributed.tensor._op_schema import OpInfo, OpSchema
 
 aten = torch.ops.aten
 
@@ -43,6 +44,9 @@ def adapt_dtensor() -> None:
     for op in aten._fused_sgd_, aten._fused_adagrad_:
         for overload in op.default, op.tensor_lr:
             handlers.setdefault(overload, _run_locally)
+    strategies = _dispatcher.sharding_propagator.op_strategy_funcs
+    if linear := getattr(_pointwise_ops, "linear_pointwise_strategy", None):
+        strategies.update({op: _reduce_first for op, strategy in strategies.items() if strategy is linear})
 
 
 def _is_ours(value: object) -> bool:
@@ -53,6 +57,14 @@ def _item(op: OpOverload, args: tuple[DTensor], kwargs: object) -> object:
     """Is under item, float and bool. It is a collective if each rank has only a part, as of a sum."""
     (tensor,) = args
     return op(_whole(tensor) if _is_ours(tensor) else tensor._local_tensor)
+
+
+def _reduce_first(call: OpSchema) -> object:
+    """Plans a sum or a product. PyTorch 2.10 would add a number to every rank's part of a sum, or of a norm."""
+    layouts = [argument.strategies[0].output_spec for argument in call.args_strategy]
+    if any(each.mesh.mesh_dim_names == MESH_NAMES and each.placements[0].is_partial("sum") for each in layouts):
+        return _pointwise_ops.pointwise_strategy(call)
+    return _pointwise_ops.linear_pointwise_strategy(call)
 
 
 def _unscale(op: OpOverload, args: tuple[list[DTensor], Tensor, Tensor], kwargs: object) -> None:
