@@ -77,6 +77,23 @@ def test_a_callback_may_wait_for_a_later_future(how):
     run(main)
 
 
+def test_a_callback_that_waits_for_a_later_call_stays_ahead_of_the_next():
+    def main(rank):
+        other, xs = dist.new_group(), torch.tensor([[1.0], [10.0], [100.0], [1000.0]])
+        if rank:
+            dist.barrier(other)
+            for x in xs:
+                dist.all_reduce(x)
+        else:
+            first = start(xs[0]).then(lambda _: second.wait() and dist.all_reduce(xs[2]))
+            second, last = start(xs[1]), start(xs[3])
+            dist.barrier(other)
+            torch.futures.wait_all([first, last])
+        assert xs.flatten().tolist() == [2, 20, 200, 2000]
+
+    run(main)
+
+
 @pytest.mark.parametrize("call", ["barrier", "message"])
 def test_a_messages_callback_may_wait_for_what_anothers_does(call):
     def main(rank):

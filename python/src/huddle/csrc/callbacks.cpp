@@ -46,8 +46,10 @@ void placeholder(torch::jit::Stack& stack) {
 void before_wait(torch::jit::Stack& stack) {
   const auto future = torch::jit::pop(stack).toFuture();
   Mailbox::hand_over();
+  Queue::hand_over();
   const auto group = group_of(*future);
-  Queue::hand_over(group ? &group->queue() : nullptr);
+  while (group && !future->completed() && group->queue().help(false)) {
+  }
 }
 
 }  // namespace

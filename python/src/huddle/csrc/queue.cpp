@@ -41,13 +41,13 @@ bool Queue::is_my_turn() {
   return holds_turn();
 }
 
-void Queue::hand_over(const Queue* owner) {
+void Queue::hand_over() {
   Queue* const queue = worked_here;
   if (queue == nullptr) {
     return;
   }
   const Lock lock(queue->mutex_);
-  if (queue->holds_turn() && (!queue->in_placeholder_ || queue == owner)) {
+  if (queue->holds_turn() && !queue->in_placeholder_) {
     worked_here = nullptr;
     queue->worker_ = Worker::absent;
     queue->end_turn();

@@ -46,8 +46,8 @@ class Queue : public std::enable_shared_from_this<Queue> {
   bool is_my_turn();
 
   // If this thread is a worker, has another take over, since a callback here is about to wait for a future. A
-  // placeholder's callback keeps its place, unless that future is one of its own queue's, which owner says.
-  static void hand_over(const Queue* owner);
+  // placeholder's callback keeps the turn, and so its place in the order.
+  static void hand_over();
 
   // Reports whether a task is running or queued.
   bool is_busy();
