@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.distributed as dist
-from sharing import assert_close, compare, in_list, pair, run_cases, values
+from sharing import assert_close, compare, gradients, in_list, pair, run_cases, values
 from torch import nn
 from torch._dynamo.backends.common import aot_autograd
 from torch.nn import functional
@@ -56,6 +56,11 @@ def a_forward_pass_cannot_write():
         with pytest.raises((RuntimeError, ValueError), match=REFUSAL):
             model(write)
         assert_close((model(), values(model)), (plain(), values(plain)))
+    with pytest.raises(RuntimeError, match=REFUSAL), torch.inference_mode():
+        model(lambda model: setattr(model.weight, "data", model.weight.data.T))
+    for each in model, plain:
+        each().sum().backward()
+    assert_close(gradients(model), gradients(plain))
 
 
 @case

@@ -101,7 +101,8 @@ class Weight:
         """Undoes an assignment to whole.data, or the like, and reports whether there was one."""
         if self.whole.is_set_to(self._read_only) and self.whole.data_ptr() == self._place.data_ptr():
             return False
-        self.whole.data = self._read_only = read_only(self._place, self.name)
+        with torch.inference_mode(False):
+            self.whole.data = self._read_only = read_only(self._place, self.name)
         return True
 
     def is_in_window(self) -> bool:

@@ -4,6 +4,7 @@
 // counter of its own. Every call passes the dispatcher's BackendSelect key, in any thread and any mode,
 // and only factories have a kernel there. Each operator that writes gets one, which looks for the mark.
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/empty.h>
 #include <torch/library.h>
 
 #include <algorithm>
