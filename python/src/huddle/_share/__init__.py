@@ -6,6 +6,7 @@ Each of these modules imports only those below it:
     check      refuses what cannot be shared, on every rank
     updates    optimizers' steps and load_state_dict
     autograd   backward(inputs=...) and grad
+    draws      random numbers for a DTensor
     dtensor    what DTensor lacks, or gets wrong without an error
     passes     forward and backward passes
     gradients  averages gradients, while the backward pass runs

@@ -1,7 +1,6 @@
 """Mends DTensor for a shared model's parameters, and for what is computed from them.
 
-On the CPU it lacks two fused optimizers, loses some writes, draws the same random numbers for each rank's rows,
-and takes one rank's part of a result, such as a sum, for the result.
+It lacks two fused optimizers, loses some writes, and takes one rank's part of a result, such as a sum, for the result.
 """
 
 from __future__ import annotations
@@ -12,7 +11,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch._ops import OpOverload
-from torch.distributed.tensor import DTensor, Replicate
+from torch.distributed.tensor import DTensor
 from torch.distributed.tensor._ops import _pointwise_ops
 
 from huddle._share.rows import Origin, Rows, holds_rows
@@ -25,7 +24,6 @@ aten = torch.ops.aten
 
 _dispatcher = DTensor._op_dispatcher
 _redistribute = _dispatcher.redistribute_local_args
-_run_slowly = _dispatcher._dispatch_get_local_results_slow_path
 _UNSCALE = aten._amp_foreach_non_finite_check_and_unscale_.default
 _unscale_others = _dispatcher._custom_op_handlers[_UNSCALE]
 _data = vars(torch._C.TensorBase)["data"]
@@ -33,14 +31,11 @@ _data = vars(torch._C.TensorBase)["data"]
 
 def adapt_dtensor() -> None:
     _dispatcher.redistribute_local_args = _redistribute_read_only
-    _dispatcher._dispatch_get_local_results_slow_path = _run_slowly_or_draw
     DTensor.data = property(_data.__get__, _set_data)
     handlers = _dispatcher._custom_op_handlers
     handlers[_UNSCALE] = _unscale
     for op in aten._local_scalar_dense, aten.item, aten.is_nonzero:  # The last two are seen in inference mode.
         handlers.setdefault(op.default, _item)
-    for op in aten.exponential_, aten.geometric_, aten.log_normal_:
-        handlers.setdefault(op.default, _fill)
     for op in aten._fused_sgd_, aten._fused_adagrad_:
         for overload in op.default, op.tensor_lr:
             handlers.setdefault(overload, _run_locally)
@@ -49,14 +44,14 @@ def adapt_dtensor() -> None:
         strategies.update({op: _reduce_first for op, strategy in strategies.items() if strategy is linear})
 
 
-def _is_ours(value: object) -> bool:
+def is_ours(value: object) -> bool:
     return isinstance(value, DTensor) and value.device_mesh.mesh_dim_names == MESH_NAMES
 
 
 def _item(op: OpOverload, args: tuple[DTensor], kwargs: object) -> object:
     """Is under item, float and bool. It is a collective if each rank has only a part, as of a sum."""
     (tensor,) = args
-    return op(_whole(tensor) if _is_ours(tensor) else tensor._local_tensor)
+    return op(gathered(tensor) if is_ours(tensor) else tensor._local_tensor)
 
 
 def _reduce_first(call: OpSchema) -> object:
@@ -70,7 +65,7 @@ def _reduce_first(call: OpSchema) -> object:
 def _unscale(op: OpOverload, args: tuple[list[DTensor], Tensor, Tensor], kwargs: object) -> None:
     """Is GradScaler's search for infinities. DTensor would tell no other rank if the first gradient were a scalar."""
     gradients, found, inverse_scale = args
-    meshes = dict.fromkeys(gradient.device_mesh for gradient in gradients if _is_ours(gradient))
+    meshes = dict.fromkeys(gradient.device_mesh for gradient in gradients if is_ours(gradient))
     if not meshes:
         _unscale_others(op, args, kwargs)
         return
@@ -84,7 +79,7 @@ def _set_data(tensor: DTensor, value: Tensor) -> None:
     """DTensor would take the value's shape, and keep its own elements."""
     if (weight := weight_of(tensor)) is None:
         _data.__set__(tensor, value)
-        if _is_ours(tensor) and isinstance(value, DTensor):
+        if is_ours(tensor) and isinstance(value, DTensor):
             tensor._local_tensor, tensor._spec = value._local_tensor, value._spec
     elif not _is_same(value, tensor):  # In p.data -= step, it is the same.
         weight.refuse_replacement()
@@ -97,46 +92,7 @@ def _is_same(value: Tensor, parameter: DTensor) -> bool:
     return isinstance(rows, Rows) and rows.origin is parameter._local_tensor.origin and rows.is_all_rows()
 
 
-def _run_slowly_or_draw(op: OpOverload, args: tuple[DTensor, ...], call: OpInfo) -> object:
-    if op in _dispatcher._random_ops and _is_ours(args[0]):
-        return _draw(op, args, call.local_kwargs)
-    return _run_slowly(op, args, call)
-
-
-def _fill(op: OpOverload, args: tuple[DTensor, ...], kwargs: dict[str, object]) -> DTensor:
-    """Runs a random fill that DTensor does not know to be random."""
-    if _is_ours(args[0]):
-        _draw(op, args, kwargs)
-    else:
-        op(args[0]._local_tensor, *args[1:], **kwargs)
-    return args[0]
-
-
-def _draw(op: OpOverload, args: tuple[DTensor, ...], kwargs: dict[str, object]) -> object:
-    """Runs a random operation on the whole tensor, as one process would, and returns this rank's part.
-
-    DTensor would draw for that part alone, and from the default generator whichever it was given.
-    """
-    tensor, in_place = args[0], op._schema.is_mutable
-    if tensor.placements[0].is_partial():
-        raise RuntimeError(f"huddle.share: {op} needs a tensor that is not a partial result; use its full_tensor()")
-    if in_place or op._schema.name.endswith("_like"):  # Only its layout matters.
-        like = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
-        drawn = op(torch.empty_like(like, device="cpu"), *args[1:], **kwargs)
-    else:
-        drawn = op(_whole(tensor), *args[1:], **kwargs)
-
-    def own_part(whole: Tensor) -> Tensor:
-        copies = DTensor.from_local(whole, tensor.device_mesh, [Replicate()])
-        part: Tensor = copies.redistribute(None, tensor.placements)._local_tensor
-        return part
-
-    if in_place:
-        return tensor._local_tensor.copy_(own_part(drawn))
-    return tuple(map(own_part, drawn)) if isinstance(drawn, tuple) else own_part(drawn)
-
-
-def _whole(tensor: DTensor) -> Tensor:
+def gathered(tensor: DTensor) -> Tensor:
     """Is full_tensor for use below autograd, where a tensor that requires a gradient cannot be detached."""
     whole: Tensor = DTensor(tensor._local_tensor, tensor._spec, requires_grad=False).full_tensor()
     return whole

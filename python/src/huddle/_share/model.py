@@ -10,6 +10,7 @@ from huddle._groups import spans_hosts
 from huddle._share.autograd import adapt_autograd
 from huddle._share.buffers import Buffers
 from huddle._share.check import agree
+from huddle._share.draws import adapt_draws
 from huddle._share.dtensor import adapt_dtensor
 from huddle._share.meeting import Meeting
 from huddle._share.passes import Passes
@@ -35,4 +36,5 @@ def convert(model: nn.Module, group: dist.ProcessGroup | None) -> None:
         watch_updates(model, window)
     adapt_autograd()
     adapt_dtensor()
+    adapt_draws()
     adapt_writers()
