@@ -33,16 +33,15 @@ class Recycler final : public c10::Allocator {
     std::erase_if(offered_, [&](const c10::Storage& each) { return (bytes += each.nbytes()) > most_kept; });
   }
 
-  // Gives the system the pages of what was offered, which would lie idle while the next pass's activations grow.
-  // The addresses stay, for the reason above.
-  static void release_pages() {
+  // Calls madvise on the whole pages of what was offered and has no other user.
+  static void advise(int advice) {
     const auto page = static_cast<size_t>(getpagesize());
     std::erase_if(offered_, [](const c10::Storage& each) { return !each.unique(); });
     for (const c10::Storage& storage : offered_) {
       void* start = storage.mutable_data();
       size_t bytes = storage.nbytes();
       if (std::align(page, page, start, bytes) != nullptr) {
-        madvise(start, bytes / page * page, MADV_DONTNEED);
+        madvise(start, bytes / page * page, advice);
       }
     }
   }
@@ -75,9 +74,10 @@ void set_recycling(bool on) {
   if (c10::GetCPUAllocator() == (on ? usual : recycler)) {
     c10::SetCPUAllocator(on ? recycler : usual);
   }
-  if (!on) {
-    Recycler::release_pages();
-  }
+  // The pages would lie idle while the next pass's activations grow. The addresses stay, for the reason above.
+  // Asking for the pages all at once takes half the time that faults do, and a kernel that cannot ignores it.
+  constexpr int populate_write = 23;  // Older headers lack MADV_POPULATE_WRITE.
+  Recycler::advise(on ? populate_write : MADV_DONTNEED);
 }
 
 // Offers a tensor's memory to a later allocation of its size, for when nothing else refers to it.
