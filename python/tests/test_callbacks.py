@@ -57,7 +57,7 @@ def test_a_callback_may_wait_for_another_call():
     run(main)
 
 
-@pytest.mark.parametrize("how", ["collectives", "messages", "collected", "both collected"])
+@pytest.mark.parametrize("how", ["collectives", "messages", "first collected", "second collected", "both collected"])
 def test_a_callback_may_wait_for_a_later_future(how):
     def main(rank):
         other, xs = dist.new_group(), torch.ones(2, 1)
@@ -68,8 +68,8 @@ def test_a_callback_may_wait_for_a_later_future(how):
                 time.sleep(0.1)
             return
         first, second = (dist.irecv(x, 1).get_future() if how == "messages" else start(x) for x in xs)
-        first = torch.futures.collect_all([first]) if "collected" in how else first
-        second = torch.futures.collect_all([second]) if "both" in how else second
+        first = torch.futures.collect_all([first]) if how.startswith(("first", "both")) else first
+        second = torch.futures.collect_all([second]) if how.startswith(("second", "both")) else second
         total = first.then(lambda _: second.wait() and xs.sum())
         dist.barrier(other)
         assert total.wait() == 4
@@ -77,17 +77,34 @@ def test_a_callback_may_wait_for_a_later_future(how):
     run(main)
 
 
-def test_a_callback_that_waits_for_a_later_call_stays_ahead_of_the_next():
+@pytest.mark.parametrize("what", ["a later call", "a later call's callback", "another group"])
+def test_a_callback_that_waits_stays_ahead_of_the_next_call(what):
     def main(rank):
         other, xs = dist.new_group(), torch.tensor([[1.0], [10.0], [100.0], [1000.0]])
+
+        def meet(_=None):
+            return dist.barrier(other, async_op=True).get_future().wait()
+
         if rank:
-            dist.barrier(other)
-            for x in xs:
+            meet()
+            for x in xs[:2]:
+                start(x)
+            if what != "a later call":
+                time.sleep(0.1)
+                meet()
+            for x in xs[2:]:
                 dist.all_reduce(x)
         else:
-            first = start(xs[0]).then(lambda _: second.wait() and dist.all_reduce(xs[2]))
-            second, last = start(xs[1]), start(xs[3])
-            dist.barrier(other)
+            if what == "another group":
+                first, second = (torch.futures.collect_all([start(x)]) for x in xs[:2])
+                first = first.then(lambda _: (meet(), dist.all_reduce(xs[2])))
+                last = second.then(lambda _: dist.all_reduce(xs[3]))
+            else:
+                first = start(xs[0]).then(lambda _: second.wait() and dist.all_reduce(xs[2]))
+                second, last = start(xs[1]), start(xs[3])
+            if what == "a later call's callback":
+                torch.futures.collect_all([second]).then(meet)
+            meet()
             torch.futures.wait_all([first, last])
         assert xs.flatten().tolist() == [2, 20, 200, 2000]
 

@@ -25,10 +25,28 @@ Attach = Callable[[Future, Callable[[Future], object]], T]
 # For each future that `then` has made, the placeholder that runs its callback.
 _placeholders: weakref.WeakKeyDictionary[Future, Future] = weakref.WeakKeyDictionary()
 
+# For each future that `collect_all` or `wait_all` has made, those that it waits for.
+_collected: weakref.WeakKeyDictionary[Future, list[Future]] = weakref.WeakKeyDictionary()
+
 
 def install() -> None:
     for name, wrap in ("then", _in_place), ("add_done_callback", _in_place), ("wait", _announced):
         setattr(torch._C.Future, name, wrap(getattr(torch._C.Future, name)))
+    vars(torch._C)["_collect_all"] = _noted(vars(torch._C)["_collect_all"])
+
+
+def _sources(future: Future) -> list[Future]:
+    return _collected.get(future) or [_placeholders.get(future, future)]
+
+
+def _noted(collect: Callable[[list[Future]], Future]) -> Callable[[list[Future]], Future]:
+    @functools.wraps(collect)
+    def wrapper(futures: list[Future]) -> Future:
+        result = collect(futures)
+        _collected[result] = [source for future in futures for source in _sources(future)]
+        return result
+
+    return wrapper
 
 
 def _in_place(attach: Attach[Future | None]) -> Attach[Future | None]:
@@ -49,7 +67,8 @@ def _announced(wait: Callable[[Future], T]) -> Callable[[Future], T]:
     def wrapper(future: Future) -> T:
         # The backend's own threads run the callbacks.
         if threading.get_ident() != threading.main_thread().ident and not future.done():
-            torch.ops.huddle.before_wait(_placeholders.get(future, future))
+            for source in _sources(future):
+                torch.ops.huddle.before_wait(source)
         return wait(future)
 
     return wrapper

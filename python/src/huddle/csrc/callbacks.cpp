@@ -46,7 +46,6 @@ void placeholder(torch::jit::Stack& stack) {
 void before_wait(torch::jit::Stack& stack) {
   const auto future = torch::jit::pop(stack).toFuture();
   Mailbox::hand_over();
-  Queue::hand_over();
   const auto group = group_of(*future);
   while (group && !future->completed() && group->queue().help(false)) {
   }

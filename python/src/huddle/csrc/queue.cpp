@@ -12,8 +12,6 @@ constexpr std::chrono::milliseconds head_start{1};
 constexpr std::chrono::milliseconds idle_nap{100};
 constexpr int idle_naps = 50;
 
-thread_local Queue* worked_here = nullptr;  // until this thread hands over
-
 }  // namespace
 
 // A signal handler runs on the thread of the call that it interrupts, but is no part of it.
@@ -39,19 +37,6 @@ void Queue::submit(const c10::intrusive_ptr<Task>& task, bool may_take_turn) {
 bool Queue::is_my_turn() {
   const Lock lock(mutex_);
   return holds_turn();
-}
-
-void Queue::hand_over() {
-  Queue* const queue = worked_here;
-  if (queue == nullptr) {
-    return;
-  }
-  const Lock lock(queue->mutex_);
-  if (queue->holds_turn() && !queue->in_placeholder_) {
-    worked_here = nullptr;
-    queue->worker_ = Worker::absent;
-    queue->end_turn();
-  }
 }
 
 void Queue::hurry() {
@@ -86,7 +71,7 @@ void Queue::run_first(Lock& lock) {
   const bool nested = holds_turn();
   run(lock, std::move(task));
   lock.lock();
-  if (nested && holds_turn()) {
+  if (nested) {
     in_placeholder_ = outer;
   }
 }
@@ -102,20 +87,14 @@ void Queue::run(Lock& lock, c10::intrusive_ptr<Task> task) {
   task->run();
   if (takes_turn) {
     lock.lock();
-    if (holder_ == std::this_thread::get_id()) {
-      end_turn();
+    in_placeholder_ = false;
+    holder_.reset();
+    if (!tasks_.empty()) {
+      wake_worker();
     }
     lock.unlock();
   }
   task.reset();
-}
-
-void Queue::end_turn() {
-  in_placeholder_ = false;
-  holder_.reset();
-  if (!tasks_.empty()) {
-    wake_worker();
-  }
 }
 
 void Queue::wake_worker() {
@@ -129,7 +108,7 @@ void Queue::wake_worker() {
 void Queue::work() {
   Lock lock(mutex_);
   uint64_t seen = 0;  // of the submitted tasks
-  for (worked_here = this; worked_here != nullptr;) {
+  for (;;) {
     if (!holder_ && !tasks_.empty() && submitted_ - tasks_.size() < due_) {
       run_first(lock);
     } else if (seen < submitted_ && !exiting()) {
@@ -148,7 +127,7 @@ void Queue::work() {
       }
       if (worker_ == Worker::asleep) {
         worker_ = Worker::absent;
-        worked_here = nullptr;
+        return;
       }
     }
   }

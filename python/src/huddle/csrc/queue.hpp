@@ -45,10 +45,6 @@ class Queue : public std::enable_shared_from_this<Queue> {
 
   bool is_my_turn();
 
-  // If this thread is a worker, has another take over, since a callback here is about to wait for a future. A
-  // placeholder's callback keeps the turn, and so its place in the order.
-  static void hand_over();
-
   // Reports whether a task is running or queued.
   bool is_busy();
 
@@ -59,7 +55,6 @@ class Queue : public std::enable_shared_from_this<Queue> {
   bool holds_turn() const;
   void run(Lock& lock, c10::intrusive_ptr<Task> task);
   void run_first(Lock& lock);
-  void end_turn();
   void wake_worker();
   void work();
 
