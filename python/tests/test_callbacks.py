@@ -196,6 +196,22 @@ def test_destroying_a_group_lets_its_callbacks_finish():
     run(main)
 
 
+def test_a_callback_that_destroys_its_group_lets_later_calls_finish():
+    def main(rank):
+        group, xs = dist.new_group(), torch.ones(2, 1)
+        if rank:
+            dist.barrier()
+        first = dist.all_reduce(xs[0], group=group, async_op=True).get_future()
+        first = first if rank else first.then(lambda _: dist.destroy_process_group(group))
+        second = dist.all_reduce(xs[1], group=group, async_op=True).get_future()
+        if not rank:
+            dist.barrier()
+        torch.futures.wait_all([first, second])
+        assert (xs == 2).all()
+
+    run(main)
+
+
 def test_a_failure_reaches_the_callback_and_its_future():
     def main(rank):
         time.sleep(0.1 * rank)

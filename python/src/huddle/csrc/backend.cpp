@@ -104,6 +104,8 @@ void Backend::shutdown() {
   const auto closes = c10::make_scope_exit([this] { close(); });
   // The peers may need the collectives that have been started, and those that their callbacks make.
   if (const auto group = group_or_null(); group && !in_signal_handler() && group->queue().is_busy()) {
+    while (group->queue().help(false)) {  // Within a callback, the empty task would go ahead of them.
+    }
     submit(group, {}, {.steps = [](Request&) {}});
   }
 }
