@@ -16,6 +16,7 @@ from cases import MOVING, REDUCING, Setting, check
 from test_callbacks import check_callbacks_keep_their_place
 from test_failures import check_bad_input, check_bad_messages, check_mismatches, die
 from test_groups import check_split_group, members
+from test_memory import fork, status
 from test_parallel import check_ddp, check_fsdp, check_power_sgd_with_many_buckets
 from test_work import (
     check_a_longer_timeout_holds_for_every_call,
@@ -195,6 +196,19 @@ def test_sends_succeed_though_their_receiver_exits_at_once(run):
             die()
 
     run(main, "ab", killed=[1])
+
+
+def test_a_child_may_drop_the_last_work_of_a_destroyed_group(run):
+    def main(rank):
+        group = dist.new_group()
+        works = [(dist.irecv if rank else dist.isend)(torch.ones(1), 1 - rank, group)]
+        works[0].wait()
+        dist.barrier()
+        dist.destroy_process_group(group)
+        del group
+        assert status(fork(lambda: (signal.alarm(30), works.clear()))) == 0
+
+    run(main, "ab")
 
 
 def test_a_message_within_a_shared_tensor(run):

@@ -27,13 +27,6 @@ Backend::Backend(const Plan& plan, std::shared_ptr<Group> group, Role role)
   init();
 }
 
-Backend::~Backend() {
-  if (forked()) {
-    new (std::nothrow)
-        std::shared_ptr(std::move(group_));  // Gloo's destructor would wait for threads that are not there.
-  }
-}
-
 std::shared_ptr<Group> Backend::group_or_null() const {
   const std::scoped_lock lock(mutex_);
   return group_;

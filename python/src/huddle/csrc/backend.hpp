@@ -25,7 +25,6 @@ class Backend final : public c10d::Backend {
   // With no group, the backend can only be reconfigured.
   Backend(const Plan& plan, std::shared_ptr<Group> group, Role role);
   Backend(const std::shared_ptr<Group>& group, Role role) : Backend(group->plan(), group, std::move(role)) {}
-  ~Backend() override;
 
   std::shared_ptr<Group> group() const;
   std::vector<int> lost_ranks() { return survivors_.agree(*group()); }

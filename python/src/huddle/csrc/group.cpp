@@ -57,7 +57,11 @@ Group::Group(Plan plan, huddle_comm comm) : plan_(std::move(plan)), comm_(comm, 
 
 std::shared_ptr<Group> Group::make(Plan plan, huddle_comm comm) {
   [[maybe_unused]] static const int closes_at_exit = std::atexit(close_all);
-  std::shared_ptr<Group> group(new Group(std::move(plan), comm));
+  std::shared_ptr<Group> group(new Group(std::move(plan), comm), [](const Group* unused) {
+    if (!forked()) {  // In a child, the links would wait for threads that are not there.
+      delete unused;
+    }
+  });
   const std::scoped_lock lock(every_group_mutex);
   std::erase_if(every_group, [](const auto& other) { return other.expired(); });
   every_group.push_back(group);
