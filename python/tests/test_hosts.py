@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 import shutil
 import signal
 import time
@@ -207,6 +208,16 @@ def test_a_child_may_drop_the_last_work_of_a_destroyed_group(run):
         dist.destroy_process_group(group)
         del group
         assert status(fork(lambda: (signal.alarm(30), works.clear()))) == 0
+
+    run(main, "ab")
+
+
+def test_the_profiler_sees_a_message_once(run):
+    def main(rank):
+        with torch.profiler.profile() as profile:
+            (dist.recv if rank else dist.send)(torch.ones(1), 1 - rank)
+        names = [event.name for event in profile.events() if re.fullmatch(r"\w+:(send|recv)", event.name)]
+        assert names == ["huddle:recv" if rank else "huddle:send"]
 
     run(main, "ab")
 

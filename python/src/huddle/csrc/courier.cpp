@@ -1,5 +1,6 @@
 #include "courier.hpp"
 
+#include <ATen/record_function.h>
 #include <c10/util/ScopeExit.h>
 
 #include <array>
@@ -219,6 +220,7 @@ std::exception_ptr Courier::loss_of(int source) const {
 
 // If the link is lost, only a wait for the work says so. The notices that came before the loss are read first.
 Courier::WorkPtr Courier::post(bool sends, void* data, int64_t bytes, int peer, int tag) {
+  const at::DisableRecordFunctionGuard unprofiled;  // The profiler would never see Gloo's event end.
   Tensors tensors{at::from_blob(data, {bytes}, at::kByte)};
   try {
     return sends ? gloo_->send(tensors, peer, tag) : gloo_->recv(tensors, peer, tag);
