@@ -15,6 +15,9 @@ case = in_list(CASES)
 
 REFUSAL = r"(weight|scale|frozen) cannot be changed|destination is read-only"
 
+LIBRARY = torch.library.Library("test_share", "FRAGMENT")  # It is there before the first model is shared.
+LIBRARY.define("step(Tensor(a!) x) -> ()")
+
 
 class Writer(nn.Module):
     def __init__(self):
@@ -102,6 +105,16 @@ def what_only_looks_like_a_write_is_allowed():
 
     compare(lambda model: model(reads), Writer)
     assert torch.compile(lambda x: x.numpy() + x.data.sum().item(), backend="eager")(torch.ones(1)) == 2
+
+
+@case
+def a_programs_own_operator_can_be_defined_again():
+    model, plain = pair(Writer)
+    LIBRARY._destroy()
+    with torch.library._scoped_library("test_share", "FRAGMENT") as library:
+        library.define("step(Tensor x) -> Tensor")
+        library.impl("step", torch.neg, "CPU")
+        assert_close(model(lambda model: torch.ops.test_share.step(model.frozen)), plain())
 
 
 def test_writes():

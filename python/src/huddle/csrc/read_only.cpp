@@ -2,7 +2,7 @@
 //
 // The mark is on the storage, so every alias has it: a view, detach(), and data, which has a version
 // counter of its own. Every call passes the dispatcher's BackendSelect key, in any thread and any mode,
-// and only factories have a kernel there. Each operator that writes gets one, which looks for the mark.
+// and only factories have a kernel there. Each of PyTorch's operators that writes gets one, which looks for the mark.
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/empty.h>
 #include <torch/library.h>
@@ -41,6 +41,9 @@ std::vector<size_t> written_arguments(const c10::OperatorHandle& op) {
   }
   if (name.starts_with("c10d::")) {  // The schemas of collectives do not say that they write.
     return {0};
+  }
+  if (!name.starts_with("aten::")) {  // A program may define its own again, with other arguments.
+    return {};
   }
   std::vector<size_t> written;
   const auto& arguments = op.schema().arguments();
