@@ -1,5 +1,6 @@
 """Changing a shared model's weights, with optimizers and by hand."""
 
+import contextlib
 import functools
 
 import pytest
@@ -24,7 +25,8 @@ from sharing import (
     whole,
 )
 from torch import nn, optim
-from torch.distributed.tensor import DTensor
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import DTensor, Partial
 from torch.nn.utils import clip_grad_norm_, clip_grad_value_
 
 CASES = []
@@ -67,7 +69,20 @@ def groups_schedules_and_clipping():
 def clipping_by_the_largest_element():
     def backward(model, seed):
         loss_of(model, seed).backward()
-        assert whole(clip_grad_norm_(model.parameters(), 0.01, float("inf"), foreach=bool(seed))) > 0.01
+        norm = clip_grad_norm_(model.parameters(), 0.01, float("inf"), foreach=bool(seed))
+        assert dist.get_rank() or norm.item() > 0.01  # Reading it needs no peer.
+
+    compare(lambda model: train(model, steps=2, backward=backward))
+
+
+@case
+def clipping_what_no_sync_kept():
+    def backward(model, seed):
+        if seed:  # Then only some of the gradients are kept whole.
+            loss_of(model, seed).backward()
+        with model.no_sync() if is_shared(model) else contextlib.nullcontext():
+            model.encoder(batch(model, seed, tokens=False)).sin().mean().backward()
+        assert clip_grad_norm_(model.parameters(), 0.01).item() > 0.01
 
     compare(lambda model: train(model, steps=2, backward=backward))
 
@@ -137,9 +152,12 @@ def random_changes_draw_as_one_process_does():
         loss_of(model, 0).backward()
         for gradient in model.embed.weight.grad, model.scale.grad:
             gradient.add_(torch.randn_like(gradient)).add_(torch.empty_like(gradient).exponential_())
-        return predict(model), gradients(model)
+        return predict(model), gradients(model), whole(torch.empty_like(model.embed.weight).cauchy_())
 
     compare(program)
+    other = DTensor.from_local(torch.ones(2), init_device_mesh("cpu", (dist.get_world_size(),)), [Partial()])
+    with pytest.raises(RuntimeError, match="exponential_"):  # as it does without a shared model
+        other.exponential_()
 
 
 @case

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.distributed.tensor import DTensor, Replicate
 
-from huddle._share.dtensor import gathered, is_ours
+from huddle._share.dtensor import aten, gathered, is_ours
 
 if TYPE_CHECKING:
     from torch.distributed.tensor._op_schema import OpInfo
@@ -24,7 +24,7 @@ _run_slowly = _dispatcher._dispatch_get_local_results_slow_path
 
 def adapt_draws() -> None:
     _dispatcher._dispatch_get_local_results_slow_path = _run_slowly_or_draw
-    for op in torch.ops.aten.exponential_, torch.ops.aten.geometric_, torch.ops.aten.log_normal_:
+    for op in aten.cauchy_, aten.exponential_, aten.geometric_, aten.log_normal_:
         _dispatcher._custom_op_handlers.setdefault(op.default, _fill)
 
 
@@ -39,6 +39,7 @@ def _fill(op: OpOverload, args: tuple[DTensor, ...], kwargs: dict[str, object]) 
     if is_ours(args[0]):
         _draw(op, args, kwargs)
     else:
+        _dispatcher.sharding_propagator.propagate(_dispatcher.unwrap_to_op_info(op, args, kwargs))  # It may refuse.
         op(args[0]._local_tensor, *args[1:], **kwargs)
     return args[0]
 

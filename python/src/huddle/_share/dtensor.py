@@ -5,20 +5,20 @@ It lacks two fused optimizers, loses some writes, and takes one rank's part of a
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NoReturn
+from collections.abc import Callable
+from typing import NoReturn
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch._ops import OpOverload
-from torch.distributed.tensor import DTensor
+from torch.distributed.tensor import DTensor, Replicate
+from torch.distributed.tensor._op_schema import OpInfo, OpSchema, TupleStrategy
 from torch.distributed.tensor._ops import _pointwise_ops
+from torch.nn.utils import clip_grad
 
 from huddle._share.rows import Origin, Rows, holds_rows
 from huddle._share.window import MESH_NAMES, weight_of
-
-if TYPE_CHECKING:
-    from torch.distributed.tensor._op_schema import OpInfo, OpSchema
 
 aten = torch.ops.aten
 
@@ -27,11 +27,13 @@ _redistribute = _dispatcher.redistribute_local_args
 _UNSCALE = aten._amp_foreach_non_finite_check_and_unscale_.default
 _unscale_others = _dispatcher._custom_op_handlers[_UNSCALE]
 _data = vars(torch._C.TensorBase)["data"]
+_get_total_norm: Callable[..., DTensor] = clip_grad._get_total_norm
 
 
 def adapt_dtensor() -> None:
     _dispatcher.redistribute_local_args = _redistribute_read_only
     DTensor.data = property(_data.__get__, _set_data)
+    clip_grad._get_total_norm = _complete_norm
     handlers = _dispatcher._custom_op_handlers
     handlers[_UNSCALE] = _unscale
     for op in aten._local_scalar_dense, aten.item, aten.is_nonzero:  # The last two are seen in inference mode.
@@ -42,6 +44,7 @@ def adapt_dtensor() -> None:
     strategies = _dispatcher.sharding_propagator.op_strategy_funcs
     if linear := getattr(_pointwise_ops, "linear_pointwise_strategy", None):
         strategies.update({op: _reduce_first for op, strategy in strategies.items() if strategy is linear})
+        strategies[aten._foreach_mul_.Tensor] = _scale_each
 
 
 def is_ours(value: object) -> bool:
@@ -60,6 +63,21 @@ def _reduce_first(call: OpSchema) -> object:
     if any(each.mesh.mesh_dim_names == MESH_NAMES and each.placements[0].is_partial("sum") for each in layouts):
         return _pointwise_ops.pointwise_strategy(call)
     return _pointwise_ops.linear_pointwise_strategy(call)
+
+
+def _scale_each(call: OpSchema) -> object:
+    """Plans clipping's product. PyTorch 2.10 would scale a gathered copy of a gradient that no_sync has held."""
+    tensors, factor = call.args_schema
+    if tensors.children[0].mesh.mesh_dim_names != MESH_NAMES:
+        return _pointwise_ops.list_pointwise_strategy(call)
+    plan = _pointwise_ops.common_pointwise_strategy
+    return TupleStrategy([plan([each, factor], each, 0, linearity=2) for each in tensors.children])  # 2 is a product's.
+
+
+def _complete_norm(*args: object, **kwargs: object) -> DTensor:
+    """Is the norm that clip_grad_norm_ returns. Of an infinity norm, DTensor would leave each rank its part."""
+    norm = _get_total_norm(*args, **kwargs)
+    return norm.redistribute(None, [Replicate()]) if is_ours(norm) and norm.placements[0].is_partial() else norm
 
 
 def _unscale(op: OpOverload, args: tuple[list[DTensor], Tensor, Tensor], kwargs: object) -> None:
