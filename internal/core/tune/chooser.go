@@ -17,17 +17,23 @@ package tune
 // next round.
 //
 // A rest is as long as the time that the last trial lost, times a factor that grows with every
-// round of trials. That falls again when the champion changes, or its time does.
+// round of trials. That falls again when the champion changes, or its time does, but never below
+// freshFactor: in a program that pauses, the time moves again and again.
 type Chooser struct {
 	recipes         int
 	settle, watch   int // untimed calls after a change; calls in a rest for each that is timed
 	champion, rival int
-	former          int // the champion before this one
+	turn            int // the last recipe to have a trial in its turn
 	factor          int // calls of rest for each call's time that a trial loses
 	trials          int // since factor last changed
 
+	former   int  // the champion before this one
+	recall   bool // it is to have a trial out of turn
+	recalled bool // the last trial was that, and it has not won
+
 	phase  phase
 	left   int // calls until the phase ends, if it is a rest, or else until it has made its timed ones
+	spare  int // how many of a rest's calls a lower factor would not ask for
 	owed   int // timed calls that have yet to be reported
 	stale  int // how many of those belong to an earlier phase
 	costs  [samples]int64
@@ -121,6 +127,7 @@ func (c *Chooser) Report(cost int64) {
 		c.rest(median)
 	case beats(c.lead, median):
 		c.former, c.champion, c.before = c.champion, c.rival, c.lead
+		c.recall, c.recalled = false, false
 		c.reopen()
 		c.rest(c.lead)
 	default:
@@ -138,11 +145,9 @@ func (c *Chooser) watchChampion(cost int64) {
 	if c.before == 0 || max(cost, c.before)-min(cost, c.before) <= min(cost, c.before)/drift {
 		return
 	}
-	c.before, c.left = cost, min(c.left, samples)
-	if c.factor > firstFactor {
-		c.rival = c.former - 1
-		c.reopen()
-	}
+	c.left = max(c.left-c.spare, min(c.left, samples))
+	c.before, c.spare, c.recall = cost, 0, c.factor > firstFactor && c.former != c.champion
+	c.reopen()
 }
 
 // reopen makes trials frequent again.
@@ -152,12 +157,19 @@ func (c *Chooser) reopen() {
 	}
 }
 
-// challenge starts the next rival's trial, against a champion of that cost.
+// challenge starts the next rival's trial, against a champion of that cost. A former champion that
+// loses does not keep the others from their turns.
 func (c *Chooser) challenge(cost int64) {
 	c.before = cost
-	c.rival = (c.rival + 1) % c.recipes
-	if c.rival == c.champion {
-		c.rival = (c.rival + 1) % c.recipes
+	c.recalled = c.recall && !c.recalled
+	if c.recalled {
+		c.rival, c.recall = c.former, false
+	} else {
+		c.turn = (c.turn + 1) % c.recipes
+		if c.turn == c.champion {
+			c.turn = (c.turn + 1) % c.recipes
+		}
+		c.rival = c.turn
 	}
 	c.begin(trying, c.settle+samples)
 }
@@ -172,6 +184,7 @@ func (c *Chooser) rest(cost int64) {
 		rest += 4 * c.watch
 	}
 	c.begin(resting, c.settle+samples+rest)
+	c.spare = max(rest-int(lost*int64(calls*freshFactor)/c.before), 0)
 	c.trials++
 	if c.trials >= c.recipes-1 {
 		c.factor, c.trials = min(max(2*c.factor, freshFactor), lastFactor), 0

@@ -127,6 +127,28 @@ func TestChooserStaysNearTheBestAmidNoise(t *testing.T) {
 	})
 }
 
+// After each pause a few calls find the caches cold, so the champion's cost keeps moving.
+func TestChooserLearnsAndCostsLittleAmidPauses(t *testing.T) {
+	for _, period := range []int{11, 17, 40} {
+		forEverySeries(t, 5, func(t *testing.T, s *series) {
+			costs := []int64{1000, 2000, 1500, 1500, 1400}
+			var clean int64
+			cost := func(recipe int) int64 {
+				clean += costs[recipe]
+				return costs[recipe] * pick(s.calls%period < 4, 13, 10) / 10
+			}
+			s.run(5000, cost)
+			costs[4] = 600 // Only a trial of the last recipe can show this.
+			s.run(10_000, cost)
+			const calls = 20_000
+			clean = 0
+			if s.run(calls, cost); clean > calls*600*108/100 {
+				t.Errorf("with a pause every %d calls the chosen recipes cost %d a call, and the best 600", period, clean/calls)
+			}
+		})
+	}
+}
+
 func TestChooserSpendsOneLongCallOnAPoorRecipe(t *testing.T) {
 	s, uses := series{Chooser: NewChooser(4, 64<<20), delay: 1}, make([]int, 4)
 	for uses[3] == 0 {
