@@ -119,6 +119,7 @@ func (p *Plan) stagedRecipes(kind layout.Kind, bytes int) (list []Recipe) {
 	long, quarter := bytes > int(chunk) && half > chunk, max(chunk/4, minChunk)
 	// The more of a lane is used, the fewer of its lines are still in the reader's cache.
 	add(long && oneWay(kind), Recipe{Copy: p.copy, Chunk: half / 4, Ahead: 4})
+	add(long && oneWay(kind), Recipe{Copy: cpu.Memmove, Chunk: chunk / 2, Ahead: maxAhead})
 	add(long, Recipe{Copy: p.copy, Weave: true, WriteBack: true, Chunk: min(2*chunk, half)})
 	// Few steps suit ranks that are often interrupted, and small chunks leave more of L2 to the buffers.
 	add(long, Recipe{Copy: p.copy, Weave: p.uncached(bytes), WriteBack: p.uncached(bytes), Chunk: half})
