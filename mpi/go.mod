@@ -3,7 +3,7 @@ module github.com/huddle/huddle/mpi
 go 1.26.0
 
 require (
-	github.com/huddle/huddle v0.0.0-20261231102943-6bfa243fdd6e
+	github.com/huddle/huddle v0.0.0-20261231133453-5b5733ee9751
 	golang.org/x/sys v0.51.0
 )
 
